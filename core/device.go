@@ -70,6 +70,7 @@ func (d *device) openIn(p *supervise.Process, _ uint64) (uint64, error) {
 	// A successor may lack the compiler. That is fine, because the host keeps the compiled images.
 	// If it lacks an operation's library, that operation alone fails.
 	caps.KernelFormats, caps.Operations = d.caps.KernelFormats, d.caps.Operations
+	caps.Fallbacks = d.caps.Fallbacks // Their words may differ. What is lost shows in the other fields.
 	if !reflect.DeepEqual(caps, d.caps) {
 		// All that is open was made for the old capabilities. The process is replaced, as
 		// the next one may have them again if a probe of the driver failed only once.
@@ -89,7 +90,7 @@ func (d *device) Capabilities() Capabilities {
 	c := d.caps
 	c.DeviceExports, c.MappedExports = slices.Clone(c.DeviceExports), slices.Clone(c.MappedExports)
 	c.Imports, c.KernelFormats = slices.Clone(c.Imports), slices.Clone(c.KernelFormats)
-	c.Operations = slices.Clone(c.Operations)
+	c.Operations, c.Fallbacks = slices.Clone(c.Operations), slices.Clone(c.Fallbacks)
 	return c
 }
 

@@ -8,6 +8,8 @@ type (
 	DeviceInfo = driver.DeviceInfo
 	// Capabilities says what a device can do.
 	Capabilities = driver.Capabilities
+	// Fallback tells what a device does without, and why.
+	Fallback = driver.Fallback
 	// UUID identifies a physical device or a driver build.
 	UUID = driver.UUID
 	// MemoryKind says what backs a buffer.

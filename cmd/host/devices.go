@@ -33,6 +33,9 @@ type foundDevice struct {
 	Driver string    `json:"driver,omitempty"`
 
 	Operations []foundOperation `json:"operations"`
+	Fallbacks  []foundFallback  `json:"fallbacks,omitempty"`
+	// MaxAllocation is 0 if only the memory limits an allocation.
+	MaxAllocation int64 `json:"max_allocation,omitempty"`
 	// Reason says why the device could not be opened to ask for them.
 	Reason string `json:"reason,omitempty"`
 }
@@ -41,6 +44,12 @@ type foundOperation struct {
 	Name     string `json:"name"`
 	ServedBy string `json:"served_by"`
 	Missing  string `json:"missing,omitempty"`
+}
+
+type foundFallback struct {
+	Lost    string `json:"lost"`
+	Instead string `json:"instead"`
+	Reason  string `json:"reason"`
 }
 
 func (a *app) devicesCommand() *cobra.Command {
@@ -58,7 +67,7 @@ func (a *app) devicesCommand() *cobra.Command {
 				}
 				result := listDevices(statuses)
 				if a.json { // The table leaves the devices unopened, which is quicker.
-					result.listOperations(cmd.Context(), rt)
+					result.listCapabilities(cmd.Context(), rt)
 				}
 				return a.print(result, result.print)
 			})
@@ -81,7 +90,7 @@ func listDevices(statuses []core.Status) devicesResult {
 	return r
 }
 
-func (r devicesResult) listOperations(ctx context.Context, rt *core.Runtime) {
+func (r devicesResult) listCapabilities(ctx context.Context, rt *core.Runtime) {
 	for i := range r.Devices {
 		found := &r.Devices[i]
 		dev, err := rt.Device(ctx, found.ID)
@@ -89,8 +98,13 @@ func (r devicesResult) listOperations(ctx context.Context, rt *core.Runtime) {
 			found.Reason = err.Error()
 			continue
 		}
-		for _, o := range dev.Capabilities().Operations {
+		caps := dev.Capabilities()
+		found.MaxAllocation = caps.MaxAllocation
+		for _, o := range caps.Operations {
 			found.Operations = append(found.Operations, foundOperation(o))
+		}
+		for _, f := range caps.Fallbacks {
+			found.Fallbacks = append(found.Fallbacks, foundFallback(f))
 		}
 	}
 }

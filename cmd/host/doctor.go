@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,9 +42,10 @@ func (a *app) doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Say why a backend is absent, and try each pair of devices with real bytes",
-		Long: `Say why a backend is absent and what to install, and send real bytes both ways
-between each pair of devices. The exit status is 1 if a backend has failed or
-bytes did not arrive. A backend that is only absent is no failure.`,
+		Long: `Say why a backend is absent and what to install, list what each device does
+without, and send real bytes both ways between each pair of devices. The exit
+status is 1 if a backend has failed or bytes did not arrive. A backend that is
+only absent is no failure.`,
 		Example: `  gpuhost doctor
   gpuhost doctor --log-level debug`,
 		Args: cobra.NoArgs,
@@ -68,7 +70,7 @@ func examine(ctx context.Context, rt *core.Runtime) (doctorResult, error) {
 		return doctorResult{}, err
 	}
 	r := doctorResult{listDevices(statuses), map[string]string{}, []triedRoute{}}
-	r.listOperations(ctx, rt)
+	r.listCapabilities(ctx, rt)
 	for _, b := range r.Backends {
 		if needs, ok := backendNeeds[b.Name]; ok && b.State == core.StateAbsent {
 			r.Needs[b.Name] = needs
@@ -93,6 +95,7 @@ func (r doctorResult) print(t *table) {
 			t.row(b.Name, needs)
 		}
 	}
+	r.printFallbacks(t)
 	t.row()
 	t.row("DEVICE", "OPERATION", "SERVED BY")
 	for _, d := range r.Devices {
@@ -111,6 +114,19 @@ func (r doctorResult) print(t *table) {
 			result = "ok"
 		}
 		t.row(route.From, route.To, route.Route, result, oneLine(route.Reason))
+	}
+}
+
+func (r doctorResult) printFallbacks(t *table) {
+	if !slices.ContainsFunc(r.Devices, func(d foundDevice) bool { return len(d.Fallbacks) > 0 }) {
+		return
+	}
+	t.row()
+	t.row("DEVICE", "LOST", "INSTEAD", "REASON")
+	for _, d := range r.Devices {
+		for _, f := range d.Fallbacks {
+			t.row(d.ID, f.Lost, f.Instead, oneLine(f.Reason))
+		}
 	}
 }
 

@@ -49,6 +49,8 @@ func InfoFromPB(d *pb.DeviceInfo) driver.DeviceInfo {
 func CapabilitiesToPB(c driver.Capabilities) *pb.Capabilities {
 	return &pb.Capabilities{
 		Granularity:        c.Granularity,
+		MaxAllocation:      c.MaxAllocation,
+		Fallbacks:          fallbacksToPB(c.Fallbacks),
 		DeviceExports:      retype[string](c.DeviceExports),
 		MappedExports:      retype[string](c.MappedExports),
 		Imports:            retype[string](c.Imports),
@@ -82,6 +84,8 @@ func CapabilitiesToPB(c driver.Capabilities) *pb.Capabilities {
 func CapabilitiesFromPB(c *pb.Capabilities) driver.Capabilities {
 	return driver.Capabilities{
 		Granularity:        c.GetGranularity(),
+		MaxAllocation:      max(c.GetMaxAllocation(), 0),
+		Fallbacks:          fallbacksFromPB(c.GetFallbacks()),
 		DeviceExports:      retype[driver.HandleKind](c.GetDeviceExports()),
 		MappedExports:      retype[driver.HandleKind](c.GetMappedExports()),
 		Imports:            retype[driver.HandleKind](c.GetImports()),
@@ -109,6 +113,20 @@ func CapabilitiesFromPB(c *pb.Capabilities) driver.Capabilities {
 		Operations:         operationsFromPB(c.GetOperations()),
 		OperationLibraries: c.GetOperationLibraries(),
 	}
+}
+
+func fallbacksToPB(in []driver.Fallback) (out []*pb.Capabilities_Fallback) {
+	for _, f := range in {
+		out = append(out, &pb.Capabilities_Fallback{Lost: CleanText(f.Lost), Instead: CleanText(f.Instead), Reason: CleanText(f.Reason)})
+	}
+	return out
+}
+
+func fallbacksFromPB(in []*pb.Capabilities_Fallback) (out []driver.Fallback) {
+	for _, f := range in {
+		out = append(out, driver.Fallback{Lost: CleanText(f.GetLost()), Instead: CleanText(f.GetInstead()), Reason: CleanText(f.GetReason())})
+	}
+	return out
 }
 
 // HandleToPB converts all of a handle but its descriptor.

@@ -48,12 +48,25 @@ type DeviceInfo struct {
 	Driver      string // the driver's name and version, for people
 }
 
+// Fallback is a feature of the driver that failed when it was tried, or that is
+// known to be broken. Its fields are for people.
+type Fallback struct {
+	Lost    string // the feature, as in "host pages"
+	Instead string // how the device does without it
+	Reason  string
+}
+
 // Capabilities says what an open device can do. The zero value describes a
 // minimal device. The SDK refuses to open a device that claims something
 // without implementing the interface named beside it.
 type Capabilities struct {
 	// Granularity is what allocation sizes are rounded up to. 0 means 1.
 	Granularity int64
+	// MaxAllocation limits one allocation or import, however much memory is free.
+	// 0 means no limit.
+	MaxAllocation int64
+	// Fallbacks tell what the driver offers and the device does without.
+	Fallbacks []Fallback
 
 	// DeviceExports and MappedExports are the handle kinds, best first, that
 	// each memory kind can be allocated for ([Exporter]).

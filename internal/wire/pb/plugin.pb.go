@@ -13,12 +13,11 @@
 package pb
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -422,6 +421,8 @@ type Capabilities struct {
 	IndirectBlocks     bool                      `protobuf:"varint,25,opt,name=indirect_blocks,json=indirectBlocks,proto3" json:"indirect_blocks,omitempty"`
 	Operations         []*Capabilities_Operation `protobuf:"bytes,26,rep,name=operations,proto3" json:"operations,omitempty"`
 	OperationLibraries bool                      `protobuf:"varint,27,opt,name=operation_libraries,json=operationLibraries,proto3" json:"operation_libraries,omitempty"`
+	MaxAllocation      int64                     `protobuf:"varint,28,opt,name=max_allocation,json=maxAllocation,proto3" json:"max_allocation,omitempty"`
+	Fallbacks          []*Capabilities_Fallback  `protobuf:"bytes,29,rep,name=fallbacks,proto3" json:"fallbacks,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -643,6 +644,20 @@ func (x *Capabilities) GetOperationLibraries() bool {
 		return x.OperationLibraries
 	}
 	return false
+}
+
+func (x *Capabilities) GetMaxAllocation() int64 {
+	if x != nil {
+		return x.MaxAllocation
+	}
+	return 0
+}
+
+func (x *Capabilities) GetFallbacks() []*Capabilities_Fallback {
+	if x != nil {
+		return x.Fallbacks
+	}
+	return nil
 }
 
 type Handle struct {
@@ -2350,6 +2365,66 @@ func (x *Capabilities_Operation) GetMissing() string {
 	return ""
 }
 
+type Capabilities_Fallback struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lost          string                 `protobuf:"bytes,1,opt,name=lost,proto3" json:"lost,omitempty"`
+	Instead       string                 `protobuf:"bytes,2,opt,name=instead,proto3" json:"instead,omitempty"`
+	Reason        string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Capabilities_Fallback) Reset() {
+	*x = Capabilities_Fallback{}
+	mi := &file_plugin_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Capabilities_Fallback) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Capabilities_Fallback) ProtoMessage() {}
+
+func (x *Capabilities_Fallback) ProtoReflect() protoreflect.Message {
+	mi := &file_plugin_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Capabilities_Fallback.ProtoReflect.Descriptor instead.
+func (*Capabilities_Fallback) Descriptor() ([]byte, []int) {
+	return file_plugin_proto_rawDescGZIP(), []int{7, 1}
+}
+
+func (x *Capabilities_Fallback) GetLost() string {
+	if x != nil {
+		return x.Lost
+	}
+	return ""
+}
+
+func (x *Capabilities_Fallback) GetInstead() string {
+	if x != nil {
+		return x.Instead
+	}
+	return ""
+}
+
+func (x *Capabilities_Fallback) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type Source_Named struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          []byte                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -2360,7 +2435,7 @@ type Source_Named struct {
 
 func (x *Source_Named) Reset() {
 	*x = Source_Named{}
-	mi := &file_plugin_proto_msgTypes[31]
+	mi := &file_plugin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2372,7 +2447,7 @@ func (x *Source_Named) String() string {
 func (*Source_Named) ProtoMessage() {}
 
 func (x *Source_Named) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[31]
+	mi := &file_plugin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2418,7 +2493,7 @@ type ModuleKernelRequest_Constant struct {
 
 func (x *ModuleKernelRequest_Constant) Reset() {
 	*x = ModuleKernelRequest_Constant{}
-	mi := &file_plugin_proto_msgTypes[32]
+	mi := &file_plugin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2430,7 +2505,7 @@ func (x *ModuleKernelRequest_Constant) String() string {
 func (*ModuleKernelRequest_Constant) ProtoMessage() {}
 
 func (x *ModuleKernelRequest_Constant) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[32]
+	mi := &file_plugin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2534,7 +2609,7 @@ type ModuleKernelRequest_Block struct {
 
 func (x *ModuleKernelRequest_Block) Reset() {
 	*x = ModuleKernelRequest_Block{}
-	mi := &file_plugin_proto_msgTypes[33]
+	mi := &file_plugin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2546,7 +2621,7 @@ func (x *ModuleKernelRequest_Block) String() string {
 func (*ModuleKernelRequest_Block) ProtoMessage() {}
 
 func (x *ModuleKernelRequest_Block) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[33]
+	mi := &file_plugin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2589,7 +2664,7 @@ type Signature_Param struct {
 
 func (x *Signature_Param) Reset() {
 	*x = Signature_Param{}
-	mi := &file_plugin_proto_msgTypes[34]
+	mi := &file_plugin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2601,7 +2676,7 @@ func (x *Signature_Param) String() string {
 func (*Signature_Param) ProtoMessage() {}
 
 func (x *Signature_Param) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[34]
+	mi := &file_plugin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2664,7 +2739,7 @@ type Needs_Operand struct {
 
 func (x *Needs_Operand) Reset() {
 	*x = Needs_Operand{}
-	mi := &file_plugin_proto_msgTypes[35]
+	mi := &file_plugin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2676,7 +2751,7 @@ func (x *Needs_Operand) String() string {
 func (*Needs_Operand) ProtoMessage() {}
 
 func (x *Needs_Operand) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[35]
+	mi := &file_plugin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2746,7 +2821,8 @@ const file_plugin_proto_rawDesc = "" +
 	"\x03Dim\x12\f\n" +
 	"\x01x\x18\x01 \x01(\rR\x01x\x12\f\n" +
 	"\x01y\x18\x02 \x01(\rR\x01y\x12\f\n" +
-	"\x01z\x18\x03 \x01(\rR\x01z\"\x8a\t\n" +
+	"\x01z\x18\x03 \x01(\rR\x01z\"\xcb\n" +
+	"\n" +
 	"\fCapabilities\x12 \n" +
 	"\vgranularity\x18\x01 \x01(\x03R\vgranularity\x12%\n" +
 	"\x0edevice_exports\x18\x02 \x03(\tR\rdeviceExports\x12%\n" +
@@ -2781,11 +2857,17 @@ const file_plugin_proto_rawDesc = "" +
 	"\n" +
 	"operations\x18\x1a \x03(\v2).gpuhost.plugin.v1.Capabilities.OperationR\n" +
 	"operations\x12/\n" +
-	"\x13operation_libraries\x18\x1b \x01(\bR\x12operationLibraries\x1aV\n" +
+	"\x13operation_libraries\x18\x1b \x01(\bR\x12operationLibraries\x12%\n" +
+	"\x0emax_allocation\x18\x1c \x01(\x03R\rmaxAllocation\x12F\n" +
+	"\tfallbacks\x18\x1d \x03(\v2(.gpuhost.plugin.v1.Capabilities.FallbackR\tfallbacks\x1aV\n" +
 	"\tOperation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tserved_by\x18\x02 \x01(\tR\bservedBy\x12\x18\n" +
-	"\amissing\x18\x03 \x01(\tR\amissing\"\xa0\x02\n" +
+	"\amissing\x18\x03 \x01(\tR\amissing\x1aP\n" +
+	"\bFallback\x12\x12\n" +
+	"\x04lost\x18\x01 \x01(\tR\x04lost\x12\x18\n" +
+	"\ainstead\x18\x02 \x01(\tR\ainstead\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xa0\x02\n" +
 	"\x06Handle\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12'\n" +
 	"\x0fallocation_size\x18\x02 \x01(\x03R\x0eallocationSize\x12\x16\n" +
@@ -2995,7 +3077,7 @@ func file_plugin_proto_rawDescGZIP() []byte {
 	return file_plugin_proto_rawDescData
 }
 
-var file_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_plugin_proto_goTypes = []any{
 	(*Empty)(nil),                        // 0: gpuhost.plugin.v1.Empty
 	(*Number)(nil),                       // 1: gpuhost.plugin.v1.Number
@@ -3028,87 +3110,89 @@ var file_plugin_proto_goTypes = []any{
 	(*OpenRequest)(nil),                  // 28: gpuhost.plugin.v1.OpenRequest
 	(*DestroyRequest)(nil),               // 29: gpuhost.plugin.v1.DestroyRequest
 	(*Capabilities_Operation)(nil),       // 30: gpuhost.plugin.v1.Capabilities.Operation
-	(*Source_Named)(nil),                 // 31: gpuhost.plugin.v1.Source.Named
-	(*ModuleKernelRequest_Constant)(nil), // 32: gpuhost.plugin.v1.ModuleKernelRequest.Constant
-	(*ModuleKernelRequest_Block)(nil),    // 33: gpuhost.plugin.v1.ModuleKernelRequest.Block
-	(*Signature_Param)(nil),              // 34: gpuhost.plugin.v1.Signature.Param
-	(*Needs_Operand)(nil),                // 35: gpuhost.plugin.v1.Needs.Operand
+	(*Capabilities_Fallback)(nil),        // 31: gpuhost.plugin.v1.Capabilities.Fallback
+	(*Source_Named)(nil),                 // 32: gpuhost.plugin.v1.Source.Named
+	(*ModuleKernelRequest_Constant)(nil), // 33: gpuhost.plugin.v1.ModuleKernelRequest.Constant
+	(*ModuleKernelRequest_Block)(nil),    // 34: gpuhost.plugin.v1.ModuleKernelRequest.Block
+	(*Signature_Param)(nil),              // 35: gpuhost.plugin.v1.Signature.Param
+	(*Needs_Operand)(nil),                // 36: gpuhost.plugin.v1.Needs.Operand
 }
 var file_plugin_proto_depIdxs = []int32{
 	4,  // 0: gpuhost.plugin.v1.DescribeReply.devices:type_name -> gpuhost.plugin.v1.DeviceInfo
 	6,  // 1: gpuhost.plugin.v1.Capabilities.max_blocks:type_name -> gpuhost.plugin.v1.Dim
 	6,  // 2: gpuhost.plugin.v1.Capabilities.max_threads:type_name -> gpuhost.plugin.v1.Dim
 	30, // 3: gpuhost.plugin.v1.Capabilities.operations:type_name -> gpuhost.plugin.v1.Capabilities.Operation
-	8,  // 4: gpuhost.plugin.v1.ImportRequest.handle:type_name -> gpuhost.plugin.v1.Handle
-	8,  // 5: gpuhost.plugin.v1.MemoryReply.handle:type_name -> gpuhost.plugin.v1.Handle
-	31, // 6: gpuhost.plugin.v1.Source.defines:type_name -> gpuhost.plugin.v1.Source.Named
-	31, // 7: gpuhost.plugin.v1.Source.headers:type_name -> gpuhost.plugin.v1.Source.Named
-	32, // 8: gpuhost.plugin.v1.ModuleKernelRequest.constants:type_name -> gpuhost.plugin.v1.ModuleKernelRequest.Constant
-	6,  // 9: gpuhost.plugin.v1.ModuleKernelRequest.cluster:type_name -> gpuhost.plugin.v1.Dim
-	33, // 10: gpuhost.plugin.v1.ModuleKernelRequest.block:type_name -> gpuhost.plugin.v1.ModuleKernelRequest.Block
-	34, // 11: gpuhost.plugin.v1.Signature.params:type_name -> gpuhost.plugin.v1.Signature.Param
-	6,  // 12: gpuhost.plugin.v1.Signature.threads:type_name -> gpuhost.plugin.v1.Dim
-	6,  // 13: gpuhost.plugin.v1.Signature.cluster:type_name -> gpuhost.plugin.v1.Dim
-	31, // 14: gpuhost.plugin.v1.PlanRequest.attributes:type_name -> gpuhost.plugin.v1.Source.Named
-	35, // 15: gpuhost.plugin.v1.Needs.operands:type_name -> gpuhost.plugin.v1.Needs.Operand
-	6,  // 16: gpuhost.plugin.v1.ModuleKernelRequest.Block.threads:type_name -> gpuhost.plugin.v1.Dim
-	0,  // 17: gpuhost.plugin.v1.Plugin.Describe:input_type -> gpuhost.plugin.v1.Empty
-	0,  // 18: gpuhost.plugin.v1.Plugin.Ping:input_type -> gpuhost.plugin.v1.Empty
-	0,  // 19: gpuhost.plugin.v1.Plugin.Shutdown:input_type -> gpuhost.plugin.v1.Empty
-	5,  // 20: gpuhost.plugin.v1.Plugin.OpenDevice:input_type -> gpuhost.plugin.v1.DeviceRequest
-	5,  // 21: gpuhost.plugin.v1.Plugin.FreeMemory:input_type -> gpuhost.plugin.v1.DeviceRequest
-	9,  // 22: gpuhost.plugin.v1.Plugin.Alloc:input_type -> gpuhost.plugin.v1.AllocRequest
-	10, // 23: gpuhost.plugin.v1.Plugin.Import:input_type -> gpuhost.plugin.v1.ImportRequest
-	11, // 24: gpuhost.plugin.v1.Plugin.Admit:input_type -> gpuhost.plugin.v1.AdmitRequest
-	14, // 25: gpuhost.plugin.v1.Plugin.Flush:input_type -> gpuhost.plugin.v1.Range
-	14, // 26: gpuhost.plugin.v1.Plugin.Invalidate:input_type -> gpuhost.plugin.v1.Range
-	14, // 27: gpuhost.plugin.v1.Plugin.LoadWord:input_type -> gpuhost.plugin.v1.Range
-	29, // 28: gpuhost.plugin.v1.Plugin.StartFree:input_type -> gpuhost.plugin.v1.DestroyRequest
-	15, // 29: gpuhost.plugin.v1.Plugin.Compile:input_type -> gpuhost.plugin.v1.CompileRequest
-	16, // 30: gpuhost.plugin.v1.Plugin.LoadKernel:input_type -> gpuhost.plugin.v1.LoadKernelRequest
-	25, // 31: gpuhost.plugin.v1.Plugin.NewSequence:input_type -> gpuhost.plugin.v1.SequenceRequest
-	18, // 32: gpuhost.plugin.v1.Plugin.CompileModule:input_type -> gpuhost.plugin.v1.CompileModuleRequest
-	28, // 33: gpuhost.plugin.v1.Plugin.LoadModule:input_type -> gpuhost.plugin.v1.OpenRequest
-	20, // 34: gpuhost.plugin.v1.Plugin.ModuleKernel:input_type -> gpuhost.plugin.v1.ModuleKernelRequest
-	21, // 35: gpuhost.plugin.v1.Plugin.GetGlobal:input_type -> gpuhost.plugin.v1.GlobalRequest
-	21, // 36: gpuhost.plugin.v1.Plugin.SetGlobal:input_type -> gpuhost.plugin.v1.GlobalRequest
-	23, // 37: gpuhost.plugin.v1.Plugin.Plan:input_type -> gpuhost.plugin.v1.PlanRequest
-	27, // 38: gpuhost.plugin.v1.Plugin.OpenStream:input_type -> gpuhost.plugin.v1.StreamRequest
-	28, // 39: gpuhost.plugin.v1.Plugin.WatchTimeline:input_type -> gpuhost.plugin.v1.OpenRequest
-	28, // 40: gpuhost.plugin.v1.Plugin.NewSemaphore:input_type -> gpuhost.plugin.v1.OpenRequest
-	28, // 41: gpuhost.plugin.v1.Plugin.ImportSemaphore:input_type -> gpuhost.plugin.v1.OpenRequest
-	29, // 42: gpuhost.plugin.v1.Plugin.Destroy:input_type -> gpuhost.plugin.v1.DestroyRequest
-	3,  // 43: gpuhost.plugin.v1.Plugin.Describe:output_type -> gpuhost.plugin.v1.DescribeReply
-	0,  // 44: gpuhost.plugin.v1.Plugin.Ping:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 45: gpuhost.plugin.v1.Plugin.Shutdown:output_type -> gpuhost.plugin.v1.Empty
-	7,  // 46: gpuhost.plugin.v1.Plugin.OpenDevice:output_type -> gpuhost.plugin.v1.Capabilities
-	1,  // 47: gpuhost.plugin.v1.Plugin.FreeMemory:output_type -> gpuhost.plugin.v1.Number
-	12, // 48: gpuhost.plugin.v1.Plugin.Alloc:output_type -> gpuhost.plugin.v1.MemoryReply
-	12, // 49: gpuhost.plugin.v1.Plugin.Import:output_type -> gpuhost.plugin.v1.MemoryReply
-	12, // 50: gpuhost.plugin.v1.Plugin.Admit:output_type -> gpuhost.plugin.v1.MemoryReply
-	0,  // 51: gpuhost.plugin.v1.Plugin.Flush:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 52: gpuhost.plugin.v1.Plugin.Invalidate:output_type -> gpuhost.plugin.v1.Empty
-	1,  // 53: gpuhost.plugin.v1.Plugin.LoadWord:output_type -> gpuhost.plugin.v1.Number
-	13, // 54: gpuhost.plugin.v1.Plugin.StartFree:output_type -> gpuhost.plugin.v1.StartFreeReply
-	0,  // 55: gpuhost.plugin.v1.Plugin.Compile:output_type -> gpuhost.plugin.v1.Empty
-	22, // 56: gpuhost.plugin.v1.Plugin.LoadKernel:output_type -> gpuhost.plugin.v1.Signature
-	26, // 57: gpuhost.plugin.v1.Plugin.NewSequence:output_type -> gpuhost.plugin.v1.SequenceReply
-	19, // 58: gpuhost.plugin.v1.Plugin.CompileModule:output_type -> gpuhost.plugin.v1.CompileModuleReply
-	0,  // 59: gpuhost.plugin.v1.Plugin.LoadModule:output_type -> gpuhost.plugin.v1.Empty
-	22, // 60: gpuhost.plugin.v1.Plugin.ModuleKernel:output_type -> gpuhost.plugin.v1.Signature
-	0,  // 61: gpuhost.plugin.v1.Plugin.GetGlobal:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 62: gpuhost.plugin.v1.Plugin.SetGlobal:output_type -> gpuhost.plugin.v1.Empty
-	24, // 63: gpuhost.plugin.v1.Plugin.Plan:output_type -> gpuhost.plugin.v1.Needs
-	0,  // 64: gpuhost.plugin.v1.Plugin.OpenStream:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 65: gpuhost.plugin.v1.Plugin.WatchTimeline:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 66: gpuhost.plugin.v1.Plugin.NewSemaphore:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 67: gpuhost.plugin.v1.Plugin.ImportSemaphore:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 68: gpuhost.plugin.v1.Plugin.Destroy:output_type -> gpuhost.plugin.v1.Empty
-	43, // [43:69] is the sub-list for method output_type
-	17, // [17:43] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	31, // 4: gpuhost.plugin.v1.Capabilities.fallbacks:type_name -> gpuhost.plugin.v1.Capabilities.Fallback
+	8,  // 5: gpuhost.plugin.v1.ImportRequest.handle:type_name -> gpuhost.plugin.v1.Handle
+	8,  // 6: gpuhost.plugin.v1.MemoryReply.handle:type_name -> gpuhost.plugin.v1.Handle
+	32, // 7: gpuhost.plugin.v1.Source.defines:type_name -> gpuhost.plugin.v1.Source.Named
+	32, // 8: gpuhost.plugin.v1.Source.headers:type_name -> gpuhost.plugin.v1.Source.Named
+	33, // 9: gpuhost.plugin.v1.ModuleKernelRequest.constants:type_name -> gpuhost.plugin.v1.ModuleKernelRequest.Constant
+	6,  // 10: gpuhost.plugin.v1.ModuleKernelRequest.cluster:type_name -> gpuhost.plugin.v1.Dim
+	34, // 11: gpuhost.plugin.v1.ModuleKernelRequest.block:type_name -> gpuhost.plugin.v1.ModuleKernelRequest.Block
+	35, // 12: gpuhost.plugin.v1.Signature.params:type_name -> gpuhost.plugin.v1.Signature.Param
+	6,  // 13: gpuhost.plugin.v1.Signature.threads:type_name -> gpuhost.plugin.v1.Dim
+	6,  // 14: gpuhost.plugin.v1.Signature.cluster:type_name -> gpuhost.plugin.v1.Dim
+	32, // 15: gpuhost.plugin.v1.PlanRequest.attributes:type_name -> gpuhost.plugin.v1.Source.Named
+	36, // 16: gpuhost.plugin.v1.Needs.operands:type_name -> gpuhost.plugin.v1.Needs.Operand
+	6,  // 17: gpuhost.plugin.v1.ModuleKernelRequest.Block.threads:type_name -> gpuhost.plugin.v1.Dim
+	0,  // 18: gpuhost.plugin.v1.Plugin.Describe:input_type -> gpuhost.plugin.v1.Empty
+	0,  // 19: gpuhost.plugin.v1.Plugin.Ping:input_type -> gpuhost.plugin.v1.Empty
+	0,  // 20: gpuhost.plugin.v1.Plugin.Shutdown:input_type -> gpuhost.plugin.v1.Empty
+	5,  // 21: gpuhost.plugin.v1.Plugin.OpenDevice:input_type -> gpuhost.plugin.v1.DeviceRequest
+	5,  // 22: gpuhost.plugin.v1.Plugin.FreeMemory:input_type -> gpuhost.plugin.v1.DeviceRequest
+	9,  // 23: gpuhost.plugin.v1.Plugin.Alloc:input_type -> gpuhost.plugin.v1.AllocRequest
+	10, // 24: gpuhost.plugin.v1.Plugin.Import:input_type -> gpuhost.plugin.v1.ImportRequest
+	11, // 25: gpuhost.plugin.v1.Plugin.Admit:input_type -> gpuhost.plugin.v1.AdmitRequest
+	14, // 26: gpuhost.plugin.v1.Plugin.Flush:input_type -> gpuhost.plugin.v1.Range
+	14, // 27: gpuhost.plugin.v1.Plugin.Invalidate:input_type -> gpuhost.plugin.v1.Range
+	14, // 28: gpuhost.plugin.v1.Plugin.LoadWord:input_type -> gpuhost.plugin.v1.Range
+	29, // 29: gpuhost.plugin.v1.Plugin.StartFree:input_type -> gpuhost.plugin.v1.DestroyRequest
+	15, // 30: gpuhost.plugin.v1.Plugin.Compile:input_type -> gpuhost.plugin.v1.CompileRequest
+	16, // 31: gpuhost.plugin.v1.Plugin.LoadKernel:input_type -> gpuhost.plugin.v1.LoadKernelRequest
+	25, // 32: gpuhost.plugin.v1.Plugin.NewSequence:input_type -> gpuhost.plugin.v1.SequenceRequest
+	18, // 33: gpuhost.plugin.v1.Plugin.CompileModule:input_type -> gpuhost.plugin.v1.CompileModuleRequest
+	28, // 34: gpuhost.plugin.v1.Plugin.LoadModule:input_type -> gpuhost.plugin.v1.OpenRequest
+	20, // 35: gpuhost.plugin.v1.Plugin.ModuleKernel:input_type -> gpuhost.plugin.v1.ModuleKernelRequest
+	21, // 36: gpuhost.plugin.v1.Plugin.GetGlobal:input_type -> gpuhost.plugin.v1.GlobalRequest
+	21, // 37: gpuhost.plugin.v1.Plugin.SetGlobal:input_type -> gpuhost.plugin.v1.GlobalRequest
+	23, // 38: gpuhost.plugin.v1.Plugin.Plan:input_type -> gpuhost.plugin.v1.PlanRequest
+	27, // 39: gpuhost.plugin.v1.Plugin.OpenStream:input_type -> gpuhost.plugin.v1.StreamRequest
+	28, // 40: gpuhost.plugin.v1.Plugin.WatchTimeline:input_type -> gpuhost.plugin.v1.OpenRequest
+	28, // 41: gpuhost.plugin.v1.Plugin.NewSemaphore:input_type -> gpuhost.plugin.v1.OpenRequest
+	28, // 42: gpuhost.plugin.v1.Plugin.ImportSemaphore:input_type -> gpuhost.plugin.v1.OpenRequest
+	29, // 43: gpuhost.plugin.v1.Plugin.Destroy:input_type -> gpuhost.plugin.v1.DestroyRequest
+	3,  // 44: gpuhost.plugin.v1.Plugin.Describe:output_type -> gpuhost.plugin.v1.DescribeReply
+	0,  // 45: gpuhost.plugin.v1.Plugin.Ping:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 46: gpuhost.plugin.v1.Plugin.Shutdown:output_type -> gpuhost.plugin.v1.Empty
+	7,  // 47: gpuhost.plugin.v1.Plugin.OpenDevice:output_type -> gpuhost.plugin.v1.Capabilities
+	1,  // 48: gpuhost.plugin.v1.Plugin.FreeMemory:output_type -> gpuhost.plugin.v1.Number
+	12, // 49: gpuhost.plugin.v1.Plugin.Alloc:output_type -> gpuhost.plugin.v1.MemoryReply
+	12, // 50: gpuhost.plugin.v1.Plugin.Import:output_type -> gpuhost.plugin.v1.MemoryReply
+	12, // 51: gpuhost.plugin.v1.Plugin.Admit:output_type -> gpuhost.plugin.v1.MemoryReply
+	0,  // 52: gpuhost.plugin.v1.Plugin.Flush:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 53: gpuhost.plugin.v1.Plugin.Invalidate:output_type -> gpuhost.plugin.v1.Empty
+	1,  // 54: gpuhost.plugin.v1.Plugin.LoadWord:output_type -> gpuhost.plugin.v1.Number
+	13, // 55: gpuhost.plugin.v1.Plugin.StartFree:output_type -> gpuhost.plugin.v1.StartFreeReply
+	0,  // 56: gpuhost.plugin.v1.Plugin.Compile:output_type -> gpuhost.plugin.v1.Empty
+	22, // 57: gpuhost.plugin.v1.Plugin.LoadKernel:output_type -> gpuhost.plugin.v1.Signature
+	26, // 58: gpuhost.plugin.v1.Plugin.NewSequence:output_type -> gpuhost.plugin.v1.SequenceReply
+	19, // 59: gpuhost.plugin.v1.Plugin.CompileModule:output_type -> gpuhost.plugin.v1.CompileModuleReply
+	0,  // 60: gpuhost.plugin.v1.Plugin.LoadModule:output_type -> gpuhost.plugin.v1.Empty
+	22, // 61: gpuhost.plugin.v1.Plugin.ModuleKernel:output_type -> gpuhost.plugin.v1.Signature
+	0,  // 62: gpuhost.plugin.v1.Plugin.GetGlobal:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 63: gpuhost.plugin.v1.Plugin.SetGlobal:output_type -> gpuhost.plugin.v1.Empty
+	24, // 64: gpuhost.plugin.v1.Plugin.Plan:output_type -> gpuhost.plugin.v1.Needs
+	0,  // 65: gpuhost.plugin.v1.Plugin.OpenStream:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 66: gpuhost.plugin.v1.Plugin.WatchTimeline:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 67: gpuhost.plugin.v1.Plugin.NewSemaphore:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 68: gpuhost.plugin.v1.Plugin.ImportSemaphore:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 69: gpuhost.plugin.v1.Plugin.Destroy:output_type -> gpuhost.plugin.v1.Empty
+	44, // [44:70] is the sub-list for method output_type
+	18, // [18:44] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_plugin_proto_init() }
@@ -3116,7 +3200,7 @@ func file_plugin_proto_init() {
 	if File_plugin_proto != nil {
 		return
 	}
-	file_plugin_proto_msgTypes[32].OneofWrappers = []any{
+	file_plugin_proto_msgTypes[33].OneofWrappers = []any{
 		(*ModuleKernelRequest_Constant_Truth)(nil),
 		(*ModuleKernelRequest_Constant_Signed)(nil),
 		(*ModuleKernelRequest_Constant_Unsigned)(nil),
@@ -3128,7 +3212,7 @@ func file_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_plugin_proto_rawDesc), len(file_plugin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   36,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -9,8 +9,11 @@ import (
 
 // Device is one device of a backend. It stays valid when its plugin restarts.
 type Device interface {
-	// ID returns the backend's name and the device's index, as in "cuda:0".
+	// ID returns the backend's name and the device's index, as in "cuda:0", and
+	// its domain if it has one, as in "cuda:0@tenant".
 	ID() string
+	// Status returns the health of the device's plugin. It starts nothing.
+	Status() Status
 	// Info names and identifies the device.
 	Info() DeviceInfo
 	// Capabilities says what the device can do.

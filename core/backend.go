@@ -16,10 +16,11 @@ import (
 	"github.com/gpuhost/gpuhost/internal/wire"
 )
 
-// backend is what the runtime has in one plugin. It is the client of that plugin's supervisor.
+// backend is what the runtime has in one domain of a plugin. It is the client of that domain's supervisor.
 type backend struct {
 	*supervise.Backend
 	rt      *host
+	domain  domain
 	opening *semaphore.Weighted // the callers' new streams
 
 	// Guarded by rt.mu.
@@ -34,10 +35,10 @@ type object struct {
 	uses hazard.Uses // guarded by rt.mu
 }
 
-// openBackend returns the backend of a name. One with no executable is not remembered.
-func (rt *host) openBackend(name string) (*backend, error) {
+// openBackend returns the backend of a domain. One with no executable is not remembered.
+func (rt *host) openBackend(in domain) (*backend, error) {
 	rt.mu.Lock()
-	b, isClosed := rt.backends[name], rt.mu.ClosedLocked()
+	b, isClosed := rt.backends[in], rt.mu.ClosedLocked()
 	rt.mu.Unlock()
 	if isClosed {
 		return nil, sched.ErrRuntimeClosed
@@ -45,6 +46,7 @@ func (rt *host) openBackend(name string) (*backend, error) {
 	if b != nil {
 		return b, nil
 	}
+	name := in.backend
 	plugin := rt.opts.Plugins[name]
 	if plugin.Path == "" {
 		path, args := locate.Find(rt.dirs, name)
@@ -55,14 +57,15 @@ func (rt *host) openBackend(name string) (*backend, error) {
 	}
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
-	if rt.backends[name] == nil {
-		rt.backends[name] = rt.newBackend(name, plugin)
+	if rt.backends[in] == nil {
+		rt.backends[in] = rt.newBackend(in, plugin)
 	}
-	return rt.backends[name], nil
+	return rt.backends[in], nil
 }
 
-func (rt *host) newBackend(name string, plugin Plugin) *backend {
-	b := &backend{rt: rt, opening: semaphore.NewWeighted(maxOpening), devices: map[int]*device{}, streams: map[wire.ID]*stream{}}
+func (rt *host) newBackend(in domain, plugin Plugin) *backend {
+	name := in.String()
+	b := &backend{rt: rt, domain: in, opening: semaphore.NewWeighted(maxOpening), devices: map[int]*device{}, streams: map[wire.ID]*stream{}}
 	if rt.opts.Poll {
 		plugin.Env = append(slices.Clip(plugin.Env), wire.PollEnv+"=1")
 	}
@@ -72,7 +75,7 @@ func (rt *host) newBackend(name string, plugin Plugin) *backend {
 			Logger: rt.log.Named(name), FreezeTimeout: rt.opts.FreezeTimeout, OnWake: b.wake,
 			Debug: slices.Contains(strings.Split(os.Getenv("GPUHOST_DEBUG"), ","), name),
 		},
-		Spare: plugin.Spare, MaxRestarts: rt.opts.MaxRestarts, IdleExit: rt.opts.IdleExit,
+		DeviceID: in.deviceID, Spare: plugin.Spare, MaxRestarts: rt.opts.MaxRestarts, IdleExit: rt.opts.IdleExit,
 	}, rt.mu, b)
 	return b
 }

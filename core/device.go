@@ -48,7 +48,7 @@ func (b *backend) deviceLocked(index int) (d *device, err error) {
 	if d := b.devices[index]; d != nil {
 		return d, nil
 	}
-	d = &device{rt: b.rt, backend: b, id: fmt.Sprintf("%s:%d", b.Name, index)}
+	d = &device{rt: b.rt, backend: b, id: b.domain.deviceID(index)}
 	d.staging = newStaging(d)
 	if d.info, err = b.DeviceLocked(&d.object, index); err != nil {
 		return nil, err

@@ -33,6 +33,10 @@ type Options struct {
 	// core. It does nothing for a backend whose queues each own a thread.
 	Poll bool
 
+	// ProcessPerDevice gives each device whose id names no domain one of its own:
+	// "cuda:1" then means "cuda:1@device1". See [Runtime.Device].
+	ProcessPerDevice bool
+
 	// FreezeTimeout is how long a plugin may miss its heartbeat before it is
 	// replaced. The default is 10 s.
 	FreezeTimeout time.Duration
@@ -57,7 +61,7 @@ type Plugin struct {
 	SHA256 string
 	// Spare keeps a second process ready, with the same devices, memory and
 	// kernels open, to take over after a fault. It costs what an idle driver
-	// context does: about 500 MiB for CUDA.
+	// context does: about 500 MiB for CUDA. Each domain has its own.
 	Spare bool
 }
 

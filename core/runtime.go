@@ -50,7 +50,7 @@ type host struct {
 	lookout lookout
 
 	// Guarded by mu.
-	backends    map[string]*backend
+	backends    map[domain]*backend
 	allocations set[*allocation]
 	pools       set[*Pool]
 	releases    set[*release]
@@ -84,7 +84,7 @@ func Open(ctx context.Context, opts Options) (*Runtime, error) {
 	}
 	rt := &host{
 		opts: opts, dirs: locate.SearchPath(opts.PluginPath), log: opts.Logger, mu: sched.NewLock(),
-		backends: map[string]*backend{}, allocations: set[*allocation]{}, pools: set[*Pool]{},
+		backends: map[domain]*backend{}, allocations: set[*allocation]{}, pools: set[*Pool]{},
 		releases: set[*release]{}, watchers: set[chan Status]{},
 	}
 	if spin.Ample {
@@ -123,16 +123,26 @@ func (o Options) withDefaults() (_ Options, err error) {
 
 // Device opens a device, starting its plugin if need be. An id is a backend's
 // name and an index, as in "cuda:1"; "cuda" means "cuda:0" and "" means "cpu:0".
+//
+// An id may end with a domain, as in "cuda:1@tenant". Each domain has a plugin
+// process of its own, and a fault stays inside it. The same hardware in two
+// domains is two devices, between which buffers pass by [Buffer.Share].
 func (r *Runtime) Device(ctx context.Context, id string) (Device, error) {
-	name, index, err := locate.ParseID(id)
+	parsed, err := locate.ParseID(id)
 	if err != nil {
 		return nil, check.Invalid("%w", err)
 	}
-	b, err := r.host.openBackend(name)
+	in := domain{parsed.Backend, parsed.Domain}
+	if in.name == "" && r.host.opts.ProcessPerDevice {
+		if in, err = r.host.domainOfDevice(parsed.Backend, parsed.Index); err != nil {
+			return nil, err
+		}
+	}
+	b, err := r.host.openBackend(in)
 	if err != nil {
 		return nil, err
 	}
-	return sched.Detach(ctx, r.host.mu, func() (Device, error) { return b.openDevice(index) }, nil)
+	return sched.Detach(ctx, r.host.mu, func() (Device, error) { return b.openDevice(parsed.Index) }, nil)
 }
 
 // Stats returns the counts so far.

@@ -25,10 +25,12 @@ const (
 	StateFailed     State = "failed"     // refused, crashed at its start or keeps crashing
 )
 
-// Status is a backend's health.
+// Status is the health of a backend, or of one of its domains.
 type Status struct {
 	Backend string
-	State   State
+	// Domain is empty for the backend's default process.
+	Domain string
+	State  State
 	// Reason says why the backend is restarting, absent or failed.
 	Reason string
 	// Path is the plugin's executable.
@@ -54,6 +56,7 @@ var knownBackends = []string{"amdf", "cpu", "cuda", "hip", "vulkan"}
 
 // Probe starts every backend that comes with gpuhost, is named in the options
 // or is found on the search path, and returns their status in order of name.
+// It leaves domains out.
 func (r *Runtime) Probe(ctx context.Context) ([]Status, error) {
 	rt := r.host
 	names := slices.Concat(knownBackends, locate.List(rt.dirs), slices.Collect(maps.Keys(rt.opts.Plugins)))
@@ -64,7 +67,7 @@ func (r *Runtime) Probe(ctx context.Context) ([]Status, error) {
 		var probes sync.WaitGroup
 		for i, name := range names {
 			probes.Go(func() {
-				b, err := rt.openBackend(name)
+				b, err := rt.openBackend(domain{backend: name})
 				if err != nil {
 					all[i] = Status{Backend: name, State: StateAbsent, Reason: supervise.Reason(err)}
 					return
@@ -78,17 +81,25 @@ func (r *Runtime) Probe(ctx context.Context) ([]Status, error) {
 	}, nil)
 }
 
-// Health returns the status of the backends used so far, in order of name. It starts nothing.
+// Health returns the status of the backends used so far in order of name, each
+// followed by its domains. It starts nothing.
 func (r *Runtime) Health() []Status {
 	rt := r.host
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
 	var all []Status
-	for _, name := range slices.Sorted(maps.Keys(rt.backends)) {
-		rt.backends[name].NoticeFailureLocked()
-		all = append(all, rt.backends[name].statusLocked())
+	for _, in := range rt.domainsLocked() {
+		rt.backends[in].NoticeFailureLocked()
+		all = append(all, rt.backends[in].statusLocked())
 	}
 	return all
+}
+
+func (d *device) Status() Status {
+	d.rt.mu.Lock()
+	defer d.rt.mu.Unlock()
+	d.backend.NoticeFailureLocked()
+	return d.backend.statusLocked()
 }
 
 // watchBacklog is how many changes a slow receiver keeps.
@@ -115,7 +126,8 @@ func (r *Runtime) Watch(ctx context.Context) <-chan Status {
 func (b *backend) statusLocked() Status {
 	s := b.StatusLocked()
 	return Status{
-		Backend: b.Name, State: State(s.State), Reason: s.Reason, Path: b.Path, PID: s.PID, SparePID: s.SparePID, Devices: s.Devices,
+		Backend: b.domain.backend, Domain: b.domain.name, State: State(s.State), Reason: s.Reason, Path: b.Path,
+		PID: s.PID, SparePID: s.SparePID, Devices: s.Devices,
 		Restarts: s.Restarts, AddressChanges: s.AddressChanges, LastReap: s.LastReap, LastRecovery: s.LastRecovery,
 	}
 }

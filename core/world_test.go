@@ -119,9 +119,11 @@ func (w *world) set(name string) { w.ok(os.WriteFile(filepath.Join(w.dir, name),
 
 func (w *world) unset(name string) { w.ok(os.Remove(filepath.Join(w.dir, name))) }
 
-func (w *world) status(backend string) core.Status {
+// status takes a backend's name, with "@domain" after it for a domain.
+func (w *world) status(name string) core.Status {
+	backend, domain, _ := strings.Cut(name, "@")
 	for _, s := range w.rt.Health() {
-		if s.Backend == backend {
+		if s.Backend == backend && s.Domain == domain {
 			return s
 		}
 	}

@@ -24,6 +24,7 @@ type app struct {
 	trace      string
 	logLevel   string
 	pluginPath []string
+	perDevice  bool
 }
 
 func (a *app) addFlags(root *cobra.Command) {
@@ -32,11 +33,12 @@ func (a *app) addFlags(root *cobra.Command) {
 	flags.StringVar(&a.trace, "trace", "", "write a Perfetto timeline of all plugins' work to `FILE`")
 	flags.StringVar(&a.logLevel, "log-level", "", "log to stderr at `LEVEL`: trace, debug, info, warn, error or off (default $GPUHOST_LOG)")
 	flags.StringArrayVar(&a.pluginPath, "plugin-path", nil, "look for plugins in `DIR` first; may be repeated")
+	flags.BoolVar(&a.perDevice, "process-per-device", false, "give each device a plugin process of its own, so that its faults stay with it")
 }
 
 func (a *app) checkFlags(cmd *cobra.Command) error {
 	if id, err := cmd.Flags().GetString("device"); err == nil {
-		if _, _, err := locate.ParseID(id); err != nil {
+		if _, err := locate.ParseID(id); err != nil {
 			return usagef("--device: %w", err)
 		}
 	}
@@ -75,9 +77,10 @@ func (a *app) options() (core.Options, error) {
 		return core.Options{}, fmt.Errorf("find this executable, which is the cpu plugin: %w", err)
 	}
 	return core.Options{
-		Plugins:    map[string]core.Plugin{"cpu": {Path: self, Args: []string{cpuPluginArg}}},
-		PluginPath: a.pluginPath,
-		Logger:     a.logger(hclog.Off),
+		Plugins:          map[string]core.Plugin{"cpu": {Path: self, Args: []string{cpuPluginArg}}},
+		PluginPath:       a.pluginPath,
+		ProcessPerDevice: a.perDevice,
+		Logger:           a.logger(hclog.Off),
 	}, nil
 }
 

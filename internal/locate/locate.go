@@ -2,13 +2,10 @@
 package locate
 
 import (
-	"cmp"
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -21,16 +18,6 @@ const NameRule = "up to 32 lower-case letters, digits, '-' and '_', starting wit
 
 // ValidName reports whether a backend can have the name.
 func ValidName(name string) bool { return namePattern.MatchString(name) }
-
-// ParseID splits a device's id into its backend and its index.
-func ParseID(id string) (backend string, index int, err error) {
-	backend, number, hasIndex := strings.Cut(cmp.Or(id, "cpu"), ":")
-	n, err := strconv.ParseUint(number, 10, 31)
-	if !ValidName(backend) || (hasIndex && err != nil) {
-		return "", 0, fmt.Errorf("device id %q is not of the form cuda or cuda:0", id)
-	}
-	return backend, int(n), nil
-}
 
 // SearchPath returns the folders that hold plugins, after those given.
 func SearchPath(first []string) []string {

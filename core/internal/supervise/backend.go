@@ -48,6 +48,7 @@ type Status struct {
 // Config says how to run a backend.
 type Config struct {
 	conn.Spec
+	DeviceID    func(index int) string // what errors call a device
 	Spare       bool
 	MaxRestarts int
 	IdleExit    time.Duration // 0 is never

@@ -56,7 +56,7 @@ var ErrDestroyed = fmt.Errorf("the object is %w", sched.ErrClosed)
 func (b *Backend) DeviceLocked(o *Object, index int) (driver.DeviceInfo, error) {
 	infos := b.status.Devices
 	if index >= len(infos) {
-		return driver.DeviceInfo{}, check.Errorf(driver.ErrAbsent, "there is no device %s:%d; the backend has %d", b.Name, index, len(infos))
+		return driver.DeviceInfo{}, check.Errorf(driver.ErrAbsent, "there is no device %s; the backend has %d", b.DeviceID(index), len(infos))
 	}
 	o.backend, o.Device, b.opened[index] = b, uint32(index), infos[index].UUID
 	return infos[index], nil

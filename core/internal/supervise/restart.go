@@ -71,7 +71,7 @@ func (b *Backend) launch() (*Process, error) {
 func (b *Backend) adoptDevicesLocked(infos []driver.DeviceInfo) error {
 	for index, uuid := range b.opened {
 		if index >= len(infos) || infos[index].UUID != uuid {
-			return fmt.Errorf("%s:%d (%v) is no longer in its place in the driver's list", b.Name, index, uuid)
+			return fmt.Errorf("%s (%v) is no longer in its place in the driver's list", b.DeviceID(index), uuid)
 		}
 	}
 	b.status.Devices = infos

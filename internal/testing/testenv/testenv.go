@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/gpuhost/gpuhost/core"
+	"github.com/gpuhost/gpuhost/internal/locate"
 )
 
 // Module is the root module's path.
@@ -71,8 +72,8 @@ func Device(t testing.TB, rt *core.Runtime, id string) core.Device {
 	t.Helper()
 	dev, err := rt.Device(Context(t), id)
 	if errors.Is(err, core.ErrAbsent) {
-		backend, _, _ := strings.Cut(id, ":")
-		Skip(t, backend, "%v", err)
+		parsed, _ := locate.ParseID(id) // The runtime has accepted it.
+		Skip(t, parsed.Backend, "%v", err)
 	}
 	if err != nil {
 		t.Fatal(err)

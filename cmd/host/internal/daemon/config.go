@@ -71,7 +71,7 @@ func parseConfig(text []byte) (map[string]Source, error) {
 		if source.From == "" || source.From == "-" {
 			return nil, fmt.Errorf("set %q needs a file, a folder or a URL as its \"from\"", name)
 		}
-		if _, _, err := locate.ParseID(source.Device); err != nil {
+		if _, err := locate.ParseID(source.Device); err != nil {
 			return nil, fmt.Errorf("set %q: %w", name, err)
 		}
 	}

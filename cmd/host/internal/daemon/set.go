@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/gpuhost/gpuhost/core"
 	"github.com/gpuhost/gpuhost/core/tensor"
@@ -35,6 +36,10 @@ type set struct {
 
 // device opens a device, or the default one, and says how to allocate on it.
 func (s *Server) device(ctx context.Context, id string) (core.Device, core.AllocOptions, error) {
+	// Each domain is a process, and how many of those run is not for a client to say.
+	if asked := domainOf(id); asked != "" && asked != domainOf(s.cfg.Device) {
+		return nil, core.AllocOptions{}, daemonwire.Errorf(core.ErrInvalid, "the daemon has no domain %.80q; only its own --device can name one", asked)
+	}
 	dev, err := s.rt.Device(ctx, cmp.Or(id, s.cfg.Device))
 	if err != nil {
 		return nil, core.AllocOptions{}, err
@@ -44,6 +49,11 @@ func (s *Server) device(ctx context.Context, id string) (core.Device, core.Alloc
 		return nil, core.AllocOptions{}, daemonwire.Errorf(core.ErrUnsupported, "%s cannot export its memory to another process", dev.ID())
 	}
 	return dev, core.AllocOptions{Kind: core.DeviceMemory, Export: kinds[0], Budget: s.budget}, nil
+}
+
+func domainOf(id string) string {
+	_, domain, _ := strings.Cut(id, "@")
+	return domain
 }
 
 // allocate gives a draft its memory. After an error, free releases what it has.
@@ -69,7 +79,8 @@ func (s *Server) allocate(ctx context.Context, draft *set, req daemonwire.Reques
 	if draft.memory, err = tensor.Alloc(ctx, dev, infos, opts); err != nil {
 		return err
 	}
-	draft.Device, draft.Tensors, draft.Allocations = dev.ID(), len(infos), len(draft.memory.Allocations)
+	draft.Device, _, _ = strings.Cut(dev.ID(), "@") // The daemon's domains mean nothing in a client's runtime.
+	draft.Tensors, draft.Allocations = len(infos), len(draft.memory.Allocations)
 	if sideSize > 0 {
 		if draft.side, err = s.allocateSide(ctx, sideSize); err != nil {
 			return fmt.Errorf("allocate %d bytes for the side files: %w", sideSize, err)

@@ -27,6 +27,9 @@ func (s *Server) status() daemonwire.Status {
 	}
 	for _, h := range s.rt.Health() {
 		b := daemonwire.Backend{Name: h.Backend, State: h.State, Reason: h.Reason, PID: h.PID, Restarts: h.Restarts}
+		if h.Domain != "" {
+			b.Name += "@" + h.Domain
+		}
 		status.Backends = append(status.Backends, b)
 		status.Healthy = status.Healthy && !sick(b)
 	}

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -75,4 +76,17 @@ func TestHealthFollowsTheBackend(t *testing.T) {
 	f.check(os.Remove(gate))
 	f.eventually("recovery", answers(http.StatusOK, "ok"))
 	f.exports(`backend_restarts_total{backend="cpu"} 1`)
+}
+
+func TestStatusTellsDomainsApart(t *testing.T) {
+	f := startWith(t, Config{Metrics: "127.0.0.1:0", Device: "cpu:0@sets"}, core.Options{ProcessPerDevice: true})
+	f.put("s", "resident")
+	if _, _, err := f.server.device(f.ctx, "cpu:0"); err != nil {
+		t.Error(err)
+	}
+	if _, _, err := f.server.device(f.ctx, "cpu:0@mine"); !errors.Is(err, core.ErrInvalid) {
+		t.Errorf("a client's own domain gave %v", err)
+	}
+	f.exports(`backend_up{backend="cpu@sets"} 1`, `backend_up{backend="cpu@device0"} 1`, `set_bytes{device="cpu:0",set="s"} 8`)
+	f.holds(f.attach("s", client.AttachOptions{}), "resident")
 }

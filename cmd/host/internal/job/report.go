@@ -88,14 +88,10 @@ func (r *Report) noteOperation(o OperationReport) {
 }
 
 func (r *runner) finishReport(before core.Stats) {
-	pids := map[string]int{}
-	for _, status := range r.rt.Health() {
-		pids[status.Backend] = status.PID
-	}
 	for role, dev := range r.devices {
 		r.report.Devices[role.name] = dev.ID()
 		r.report.DeviceNames[role.name] = dev.Info().Name
-		r.report.PIDs[role.name] = pids[backendOf(dev)]
+		r.report.PIDs[role.name] = dev.Status().PID
 	}
 	for _, m := range r.modules {
 		r.report.Modules = append(r.report.Modules, m.report())

@@ -175,7 +175,7 @@ func (att *attachment) lostError() error {
 }
 
 func (att *attachment) importIn(p *supervise.Process, oldAddress uint64) (uint64, error) {
-	opts := driver.ImportOptions{ReadOnly: att.alloc.readOnly, Address: oldAddress}
+	opts := driver.ImportOptions{ReadOnly: att.alloc.readOnly, Address: oldAddress, Own: att.route == RouteLocal}
 	return att.adopt(p.Import(att.object.Ref, att.alloc.handle, opts, att.route == RouteStaged))
 }
 

@@ -192,7 +192,7 @@ func (s *service) Import(ctx context.Context, req *pb.ImportRequest) (*pb.Memory
 		return nil, err
 	}
 	m := &memory{device: d, size: h.Size, readOnly: req.GetReadOnly()}
-	opts := driver.ImportOptions{ReadOnly: m.readOnly, Address: req.GetAddress()}
+	opts := driver.ImportOptions{ReadOnly: m.readOnly, Address: req.GetAddress(), Own: req.GetOwn()}
 	if h.Kind == driver.HostPages {
 		err = m.mapPages(h, opts, req.GetBounce())
 	} else {

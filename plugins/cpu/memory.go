@@ -27,11 +27,28 @@ func (p pages) Info() driver.MemoryInfo {
 // registration is memory of the host. A processor needs nothing to use it.
 type registration struct{ pages }
 
-func (d *device) Register(mapping []byte, _ driver.ImportOptions) (driver.Memory, error) {
-	return &registration{mapping}, nil
+func (d *device) Register(mapping []byte, opts driver.ImportOptions) (driver.Memory, error) {
+	if !opts.Own {
+		return &registration{mapping}, nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.free -= int64(len(mapping)) // It exists already, so it cannot be refused.
+	return &inherited{mapping, d}, nil
 }
 
 func (*registration) Free() error { return nil }
+
+// inherited is an allocation that an earlier process made.
+type inherited struct {
+	pages
+	device *device
+}
+
+func (m *inherited) Free() error {
+	m.device.release(int64(len(m.pages)))
+	return nil
+}
 
 // allocation is a mapped memfd. Device and mapped memory are the same thing here.
 type allocation struct {
@@ -147,5 +164,5 @@ func (d *device) release(size int64) {
 func (d *device) FreeMemory() (int64, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.free, nil
+	return max(d.free, 0), nil
 }

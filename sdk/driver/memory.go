@@ -132,6 +132,9 @@ type ImportOptions struct {
 	// Address is the device address that the memory had before a restart, or
 	// 0. The backend keeps it where the driver allows.
 	Address uint64
+	// Own says that this device allocated the memory, in another process. A
+	// backend that does its own accounting counts it as allocated.
+	Own bool
 }
 
 // Importer is a [Device] that claims [Capabilities.Imports].

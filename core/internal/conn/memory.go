@@ -63,7 +63,7 @@ func (p *Process) Import(at Ref, h driver.Handle, opts driver.ImportOptions, sta
 	return memoryOf(askWithFile(p, h.File, func(c *call, tag uint64) (*pb.MemoryReply, error) {
 		return c.Import(c, &pb.ImportRequest{
 			Id: uint64(at.ID), Device: at.Device, MemoryFd: tag, Handle: wire.HandleToPB(h),
-			ReadOnly: opts.ReadOnly, Address: opts.Address, Bounce: staged,
+			ReadOnly: opts.ReadOnly, Address: opts.Address, Own: opts.Own, Bounce: staged,
 		})
 	}))
 }

@@ -895,6 +895,7 @@ type ImportRequest struct {
 	// Map host pages without showing them to the driver. They serve only in
 	// copies, which the processor then does.
 	Bounce        bool `protobuf:"varint,7,opt,name=bounce,proto3" json:"bounce,omitempty"`
+	Own           bool `protobuf:"varint,8,opt,name=own,proto3" json:"own,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -974,6 +975,13 @@ func (x *ImportRequest) GetAddress() uint64 {
 func (x *ImportRequest) GetBounce() bool {
 	if x != nil {
 		return x.Bounce
+	}
+	return false
+}
+
+func (x *ImportRequest) GetOwn() bool {
+	if x != nil {
+		return x.Own
 	}
 	return false
 }
@@ -2892,7 +2900,7 @@ const file_plugin_proto_rawDesc = "" +
 	"\x04zero\x18\x06 \x01(\bR\x04zero\x12\x16\n" +
 	"\x06export\x18\a \x01(\tR\x06export\x12\x19\n" +
 	"\breply_fd\x18\b \x01(\x04R\areplyFd\x12\x14\n" +
-	"\x05peers\x18\t \x03(\rR\x05peers\"\xd6\x01\n" +
+	"\x05peers\x18\t \x03(\rR\x05peers\"\xe8\x01\n" +
 	"\rImportRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06device\x18\x02 \x01(\rR\x06device\x12\x1b\n" +
@@ -2900,7 +2908,8 @@ const file_plugin_proto_rawDesc = "" +
 	"\x06handle\x18\x04 \x01(\v2\x19.gpuhost.plugin.v1.HandleR\x06handle\x12\x1b\n" +
 	"\tread_only\x18\x05 \x01(\bR\breadOnly\x12\x18\n" +
 	"\aaddress\x18\x06 \x01(\x04R\aaddress\x12\x16\n" +
-	"\x06bounce\x18\a \x01(\bR\x06bounce\"N\n" +
+	"\x06bounce\x18\a \x01(\bR\x06bounce\x12\x10\n" +
+	"\x03own\x18\b \x01(\bR\x03own\"N\n" +
 	"\fAdmitRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06device\x18\x02 \x01(\rR\x06device\x12\x16\n" +

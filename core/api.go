@@ -29,6 +29,11 @@ type Device interface {
 	// NewPool makes a pool whose slabs are allocated with opts.
 	NewPool(opts AllocOptions) (*Pool, error)
 
+	// ImageLayout returns the pitch, size and alignment that the device asks of an image.
+	ImageLayout(ctx context.Context, shape ImageShape) (ImageLayout, error)
+	// NewImage is Alloc of an image, whose layout also suits the devices that it is shared with.
+	NewImage(ctx context.Context, shape ImageShape, opts AllocOptions) (Image, error)
+
 	// Import opens memory that another program made, for Read or ReadWrite.
 	// h.File stays the caller's, whatever the outcome. A Size of 0 means the
 	// rest of the allocation; for host pages AllocationSize may be 0 too. An
@@ -72,6 +77,10 @@ type Buffer interface {
 
 	// View returns a part of the buffer.
 	View(offset, size int64) (Buffer, error)
+	// AsImage returns a view of the buffer's first bytes as an image. A layout needs
+	// only its shape; a Pitch of 0 is the device's, and a device with
+	// Capabilities.Images takes no other.
+	AsImage(ctx context.Context, layout ImageLayout) (Image, error)
 	// Share returns an alias: the same bytes on another device. It never copies;
 	// where it would have to, it fails with [ErrNoRoute].
 	Share(ctx context.Context, to Device) (Buffer, error)
@@ -169,6 +178,10 @@ type Stream interface {
 	// reach both, which [Stats] counts; such a copy is enqueued in pieces, and
 	// after an error some of them may run.
 	Copy(ctx context.Context, dst, src Buffer) error
+	// CopyRegion is Copy of rows that lie at a pitch, in two or three dimensions.
+	// The bytes between them keep their contents and their taint. The two sides may
+	// interleave, as long as no rows overlap.
+	CopyRegion(ctx context.Context, dst, src Region, size Extent) error
 	// Fill sets every byte of a buffer of the stream's device.
 	Fill(ctx context.Context, dst Buffer, value byte) error
 	// Replay runs a sequence of the stream's device.

@@ -12,13 +12,14 @@ import (
 
 // Arg is one argument of a launch.
 type Arg struct {
-	buffer *buffer
-	data   *byte          // the first of Bytes
-	bits   uint64         // a scalar, the length of Bytes, the offset of At, or a binding's set and number
-	typ    driver.ArgType // 0 if the argument has a flaw
-	access Access
-	named  bool // it names its binding
-	flaw   flaw
+	buffer  *buffer
+	data    *byte          // the first of Bytes
+	bits    uint64         // a scalar, the length of Bytes, the offset of At, or a binding's set and number
+	typ     driver.ArgType // 0 if the argument has a flaw
+	access  Access
+	named   bool // it names its binding
+	flaw    flaw
+	sampler Sampler
 }
 
 func bufferArg(typ driver.ArgType, b Buffer, access Access) Arg {
@@ -77,9 +78,11 @@ func (a Arg) Unbound() Arg {
 // None passes a null pointer, or leaves a shader's binding without a buffer.
 func None() Arg { return Arg{typ: driver.ArgNone} }
 
-func (a *Arg) isBinding() bool { return a.typ == driver.ArgBuffer || a.typ == driver.ArgNone }
+func (a *Arg) isBinding() bool {
+	return a.typ == driver.ArgBuffer || a.typ == driver.ArgNone || a.typ == driver.ArgSampler
+}
 
-// Binding names the descriptor set and binding that a buffer or [None] is for.
+// Binding names the descriptor set and binding that a buffer, a sampler or [None] is for.
 // Those that name none fill the other bindings in order. If the shader lacks the
 // binding, the buffer is only declared. Kernels that have no bindings ignore the numbers.
 func (a Arg) Binding(set, binding uint32) Arg {

@@ -26,7 +26,7 @@ const unfilled = -1
 func (b *bindings) arrange(c *wire.Command, args []Arg, params []driver.Param) error {
 	b.slots, b.order, b.given = b.slots[:0], b.order[:0], append(b.given[:0], c.Args...)
 	for _, p := range params {
-		if p.Kind == driver.ParamBuffer {
+		if check.IsBinding(&p) {
 			b.slots = append(b.slots, slot{p.Set, p.Binding, unfilled})
 		}
 	}
@@ -40,7 +40,7 @@ func (b *bindings) arrange(c *wire.Command, args []Arg, params []driver.Param) e
 		b.order = append(b.order, s.arg)
 	}
 	for i, w := range b.given {
-		if w.Type != driver.ArgBuffer && w.Type != driver.ArgNone {
+		if w.Type != driver.ArgBuffer && w.Type != driver.ArgNone && w.Type != driver.ArgSampler {
 			b.order = append(b.order, i)
 		}
 	}

@@ -15,6 +15,7 @@ type buffer struct {
 	block        *block
 	offset, size int64 // within the allocation
 	readOnly     bool
+	pixels       *pixels // nil unless it is an image
 
 	// Guarded by rt.mu.
 	closed bool
@@ -81,7 +82,7 @@ func (b *buffer) refusalLocked(mode Access) error {
 }
 
 func (b *buffer) access(mode Access) access {
-	return access{b.attachment, extent.Span{Lo: b.offset, Hi: b.offset + b.size}, mode}
+	return access{memory: b.attachment, Span: extent.Span{Lo: b.offset, Hi: b.offset + b.size}, mode: mode}
 }
 
 // padded reports whether the bytes up to the next multiple of 4 belong to nobody.
@@ -176,7 +177,10 @@ func (b *buffer) Export(access Access) (Handle, error) {
 	if err != nil {
 		return Handle{}, err
 	}
-	h.Offset, h.Size = h.Offset+b.offset, b.size
+	h.Offset, h.Size, h.Image = h.Offset+b.offset, b.size, ImageLayout{}
+	if b.pixels != nil {
+		h.Image = b.pixels.layout
+	}
 	return h, nil
 }
 
@@ -197,5 +201,8 @@ func (b *buffer) closeLocked() *release {
 	}
 	b.closed = true
 	b.alloc.rt.unwatchLocked(&b.leak)
+	if b.pixels != nil {
+		return b.pixels.unrefLocked()
+	}
 	return b.block.unrefLocked()
 }

@@ -41,51 +41,61 @@ func (s *stream) Copy(ctx context.Context, dst, src Buffer) error {
 	if to.dev == s.dev && from.dev == s.dev {
 		return s.enqueue(ctx, func(d *draft) error { return d.copyLocked(s.dev, dst, src) })
 	}
+	if err := checkCopy(to.access(Write), from.access(Read)); err != nil {
+		return err
+	}
+	return s.CopyRegion(ctx, Region{Buffer: dst}, Region{Buffer: src}, Extent{Width: to.size, Height: 1})
+}
+
+// copyAcross does a copy with a side on another device than the stream's.
+func (s *stream) copyAcross(ctx context.Context, c regionCopy) error {
+	to, from := c.dst, c.src
 	if to.dev.rt != s.rt || from.dev.rt != s.rt {
 		return check.Invalid("the buffer belongs to another runtime")
 	}
 	// The copy may go in pieces, so all of it is checked first.
 	err := s.enqueue(ctx, func(*draft) error {
-		if err := errors.Join(to.refusalLocked(Write), from.refusalLocked(Read), checkCopy(to.access(Write), from.access(Read))); err != nil {
+		if err := errors.Join(to.refusalLocked(Write), from.refusalLocked(Read)); err != nil {
 			return err
 		}
-		return findWaitsLocked([]access{from.access(Read)}, &s.Progress, &hazard.Waits{})
+		return findWaitsLocked([]access{from.accessRows(c.srcRows, Read)}, &s.Progress, &hazard.Waits{})
 	})
 	if err != nil {
 		return err
 	}
-	staged, err := s.copyAcross(ctx, to, from)
+	staged, err := s.copyByBestRoute(ctx, c)
 	if err != nil {
 		return fmt.Errorf("copying from %s to %s: %w", from.dev.id, to.dev.id, err)
 	}
+	size := c.dstRows.Size()
 	s.rt.mu.Do(func() {
 		if to.dev != from.dev {
-			s.rt.stats.CopiedBetweenDevices += to.size
+			s.rt.stats.CopiedBetweenDevices += size
 		}
 		if staged {
-			s.rt.stats.Staged += to.size
+			s.rt.stats.Staged += size
 		}
 	})
 	return nil
 }
 
-// copyAcross has the first device that can reach both buffers do the copy, and
+// copyByBestRoute has the first device that can reach both buffers do the copy, and
 // otherwise stages it through pinned memory.
-func (s *stream) copyAcross(ctx context.Context, dst, src *buffer) (staged bool, err error) {
-	for _, d := range slices.Compact([]*device{s.dev, src.dev, dst.dev}) {
-		err = d.withAliases(ctx, dst, src, func(dst, src *buffer) error {
+func (s *stream) copyByBestRoute(ctx context.Context, c regionCopy) (staged bool, err error) {
+	for _, d := range slices.Compact([]*device{s.dev, c.src.dev, c.dst.dev}) {
+		err = d.withAliases(ctx, c.dst, c.src, func(dst, src *buffer) error {
 			staged = dst.route == RouteStaged || src.route == RouteStaged
 			if d == s.dev {
-				return s.Copy(ctx, dst, src)
+				return c.enqueue(ctx, s, dst, src)
 			}
-			return s.withHelpers(ctx, []*device{d}, func(on []*stream) error { return on[0].Copy(ctx, dst, src) })
+			return s.withHelpers(ctx, []*device{d}, func(on []*stream) error { return c.enqueue(ctx, on[0], dst, src) })
 		})
 		if !errors.Is(err, ErrNoRoute) {
 			return staged, err
 		}
 	}
-	return true, s.withHelpers(ctx, []*device{dst.dev, src.dev}, func(on []*stream) error {
-		return s.copyStaged(ctx, on[0], on[1], dst, src)
+	return true, s.withHelpers(ctx, []*device{c.dst.dev, c.src.dev}, func(on []*stream) error {
+		return s.copyStaged(ctx, on[0], on[1], c)
 	})
 }
 
@@ -161,12 +171,26 @@ func (s *stream) openHelper(ctx context.Context, d *device) (*stream, error) {
 	return helper, err
 }
 
-func (s *stream) copyStaged(ctx context.Context, writer, reader *stream, dst, src *buffer) error {
-	slots := s.copier.slots[:]
-	for i, lo := 0, int64(0); lo < dst.size; i, lo = i+1, lo+transfer.ChunkSize {
-		piece := extent.Span{Lo: lo, Hi: min(lo+transfer.ChunkSize, dst.size)}
-		if err := copyThrough(ctx, &slots[i%len(slots)], writer, reader, dst, src, piece); err != nil {
-			return err
+// copyStaged packs as many rows into each piece as fit, and cuts a row that is longer than one.
+func (s *stream) copyStaged(ctx context.Context, writer, reader *stream, c regionCopy) error {
+	whole, slots := c.dstRows, s.copier.slots[:]
+	width := min(whole.Width, transfer.ChunkSize)
+	height := min(whole.Height, transfer.ChunkSize/width)
+	depth := min(whole.Depth, transfer.ChunkSize/(width*height))
+	turn := 0
+	for z := int64(0); z < whole.Depth; z += depth {
+		for y := int64(0); y < whole.Height; y += height {
+			for x := int64(0); x < whole.Width; x += width {
+				size := Extent{min(width, whole.Width-x), min(height, whole.Height-y), min(depth, whole.Depth-z)}
+				part := func(b *buffer, r *extent.Rows) Region {
+					return Region{b, r.Lo + z*r.SlicePitch + y*r.Pitch + x, r.Pitch, r.SlicePitch}
+				}
+				err := copyThrough(ctx, &slots[turn%len(slots)], writer, reader, part(c.dst, &c.dstRows), part(c.src, &c.srcRows), size)
+				if err != nil {
+					return err
+				}
+				turn++
+			}
 		}
 	}
 	return nil
@@ -174,8 +198,8 @@ func (s *stream) copyStaged(ctx context.Context, writer, reader *stream, dst, sr
 
 // copyThrough enqueues a piece's two copies. The usual ordering of commands hands
 // the slot back and forth, and passes a failure on.
-func copyThrough(ctx context.Context, kept **transfer.Slot, writer, reader *stream, dst, src *buffer, piece extent.Span) error {
-	slot, err := reader.dev.staging.holdOrReplace(ctx, kept, piece.Size())
+func copyThrough(ctx context.Context, kept **transfer.Slot, writer, reader *stream, dst, src Region, size Extent) error {
+	slot, err := reader.dev.staging.holdOrReplace(ctx, kept, size.Width*size.Height*size.Depth)
 	if err != nil {
 		return err
 	}
@@ -184,17 +208,20 @@ func copyThrough(ctx context.Context, kept **transfer.Slot, writer, reader *stre
 		slot.UseLocked(writer.tailLocked())
 		slot.LetGoLocked()
 	})
-	pinned := chunkOf(slot)
-	if err := reader.copyPart(ctx, pinned, slot.Lo, src, piece.Lo, piece.Size()); err != nil {
+	pinned := Region{Buffer: chunkOf(slot), Offset: slot.Lo}
+	if err := reader.copyPart(ctx, pinned, src, size); err != nil {
 		return err
 	}
-	return writer.copyPart(ctx, dst, piece.Lo, pinned, slot.Lo, piece.Size())
+	return writer.copyPart(ctx, dst, pinned, size)
 }
 
-func (s *stream) copyPart(ctx context.Context, dst *buffer, dstOffset int64, src *buffer, srcOffset, size int64) error {
-	return s.dev.withAliases(ctx, dst, src, func(dst, src *buffer) error {
-		dst.offset, dst.size, src.offset, src.size = dst.offset+dstOffset, size, src.offset+srcOffset, size
-		err := s.Copy(ctx, dst, src)
+func (s *stream) copyPart(ctx context.Context, dst, src Region, size Extent) error {
+	c, err := newRegionCopy(dst, src, size)
+	if err != nil {
+		return err
+	}
+	return s.dev.withAliases(ctx, c.dst, c.src, func(dst, src *buffer) error {
+		err := c.enqueue(ctx, s, dst, src)
 		s.rt.mu.Do(s.markLocked)
 		return err
 	})

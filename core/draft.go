@@ -34,6 +34,7 @@ type access struct {
 	memory *attachment
 	extent.Span
 	mode Access
+	rows *extent.Rows // nil unless only these are meant, and the span is their hull
 }
 
 func (a access) wireRange() wire.Range {
@@ -56,7 +57,7 @@ func (d *draft) touchLocked(dev *device, b *buffer, mode Access, r *wire.Range) 
 	if err := b.refusalLocked(mode); err != nil {
 		return err
 	}
-	d.accesses = append(d.accesses, access{b.attachment, extent.Span{Lo: b.offset, Hi: b.offset + b.size}, mode})
+	d.accesses = append(d.accesses, access{memory: b.attachment, Span: extent.Span{Lo: b.offset, Hi: b.offset + b.size}, mode: mode})
 	r.Memory, r.Offset, r.Size = b.object.ID, b.offset, b.size
 	return nil
 }
@@ -103,7 +104,13 @@ func (d *draft) firstLeasedLocked() (*access, *hazard.Lease) {
 func findWaitsLocked(accesses []access, self *hazard.Progress, w *hazard.Waits) error {
 	for i := range accesses {
 		a := &accesses[i]
-		if failure := a.memory.alloc.tracker.Hazards(a.Span, a.mode, self, w); failure != nil {
+		var failure error
+		if a.rows == nil {
+			failure = a.memory.alloc.tracker.Hazards(a.Span, a.mode, self, w)
+		} else {
+			failure = a.memory.alloc.tracker.RowHazards(a.rows, a.mode, self, w)
+		}
+		if failure != nil {
 			return tainted(failure)
 		}
 	}

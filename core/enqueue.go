@@ -192,7 +192,11 @@ func (s *stream) commitLocked(d *draft) {
 	}
 	for i := range d.accesses {
 		a := &d.accesses[i]
-		a.memory.alloc.tracker.Record(a.Span, a.mode, u)
+		if a.rows == nil {
+			a.memory.alloc.tracker.Record(a.Span, a.mode, u)
+		} else {
+			a.memory.alloc.tracker.RecordRows(a.rows, a.mode, u)
+		}
 		if d.joined && a.mode&Write != 0 {
 			a.memory.alloc.tracker.Join(a.Span, u.On, s.joins.tailLocked())
 		}

@@ -56,15 +56,24 @@ func (d *draft) bindLocked(dev *device, sig *check.Kernel, args []Arg) error {
 	if err != nil {
 		return err
 	}
-	if !named || !sig.NumbersBindings {
-		return check.Launch(&c.Grid, c.Args, sig, &dev.caps)
+	var order []int // of the arguments among the caller's, if they have moved
+	if named && sig.NumbersBindings {
+		if err := d.bindings.arrange(c, args, sig.Params); err != nil {
+			return err
+		}
+		order = d.bindings.order
 	}
-	if err := d.bindings.arrange(c, args, sig.Params); err != nil {
-		return err
+	if sig.HasImages {
+		if err := d.bindImages(sig, args, order); err != nil {
+			return err
+		}
 	}
 	err = check.Launch(&c.Grid, c.Args, sig, &dev.caps)
+	if order == nil {
+		return err
+	}
 	if misfit, ok := errors.AsType[*check.ArgError](err); ok {
-		misfit.Index = d.bindings.order[misfit.Index]
+		misfit.Index = order[misfit.Index]
 	}
 	return err
 }
@@ -96,6 +105,9 @@ func (d *draft) bindOneLocked(dev *device, a *Arg, w *wire.Arg) error {
 	case driver.ArgBytes:
 		return d.bindBytes(a.bytes(), w)
 	case driver.ArgNone:
+		return nil
+	case driver.ArgSampler:
+		w.Bits = uint64(a.sampler)
 		return nil
 	}
 	if err := d.touchLocked(dev, a.buffer, a.access, &w.Range); err != nil {

@@ -57,7 +57,7 @@ func (b *buffer) lease(ctx context.Context, offset, size int64, mode Access, opt
 		return nil, err
 	}
 	a, span := b.alloc, extent.Span{Lo: b.offset + offset, Hi: b.offset + offset + size}
-	l := &lease{hazard.Lease{Span: span, Mode: mode, Foreign: opts.foreign}, access{b.attachment, span, mode}, b.block}
+	l := &lease{hazard.Lease{Span: span, Mode: mode, Foreign: opts.foreign}, access{memory: b.attachment, Span: span, mode: mode}, b.block}
 	if a.cache != nil {
 		// Cache control acts on whole lines, whoever else is using a part of one.
 		l.held.Span = extent.Span{Lo: span.Lo / cacheLine * cacheLine, Hi: check.RoundUp(span.Hi, cacheLine)}

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/gpuhost/gpuhost/core/internal/extent"
 	"github.com/gpuhost/gpuhost/core/internal/sched"
 	"github.com/gpuhost/gpuhost/core/internal/supervise"
 	"github.com/gpuhost/gpuhost/internal/check"
@@ -23,6 +22,8 @@ type Step struct {
 	args     []Arg
 	dst, src Buffer
 	value    byte
+	region   *regionCopy
+	flaw     error // why the region is none
 }
 
 // LaunchStep is the step that does what [Stream.Launch] does.
@@ -49,6 +50,13 @@ func cloneArgs(args []Arg) []Arg {
 // of the sequence's device.
 func CopyStep(dst, src Buffer) Step { return Step{op: wire.OpCopy, dst: dst, src: src} }
 
+// CopyRegionStep is the step that does what [Stream.CopyRegion] does, between two
+// buffers of the sequence's device.
+func CopyRegionStep(dst, src Region, size Extent) Step {
+	c, err := newRegionCopy(dst, src, size)
+	return Step{op: wire.OpCopyRegion, dst: dst.Buffer, src: src.Buffer, region: &c, flaw: err}
+}
+
 // FillStep is the step that does what [Stream.Fill] does.
 func FillStep(dst Buffer, value byte) Step { return Step{op: wire.OpFill, dst: dst, value: value} }
 
@@ -60,6 +68,11 @@ func (t *Step) buildLocked(d *draft, dev *device) error {
 		return d.callLocked(dev, t.called, t.args)
 	case wire.OpCopy:
 		return d.copyLocked(dev, t.dst, t.src)
+	case wire.OpCopyRegion:
+		if t.flaw != nil {
+			return t.flaw
+		}
+		return d.copyRegionLocked(dev, t.region)
 	case wire.OpFill:
 		return d.fillLocked(dev, t.dst, t.value)
 	default:
@@ -77,6 +90,7 @@ type Sequence struct {
 	pins     []pin
 	codes    set[*code]
 	blocks   set[*block]
+	images   set[*pixels]
 
 	// Guarded by rt.mu.
 	native, closed bool
@@ -100,7 +114,7 @@ func (d *device) NewSequence(ctx context.Context, steps ...Step) (*Sequence, err
 		}
 	}
 	return sched.Detach(ctx, d.rt.mu, func() (q *Sequence, err error) {
-		q = &Sequence{dev: d, codes: set[*code]{}, blocks: set[*block]{}}
+		q = &Sequence{dev: d, codes: set[*code]{}, blocks: set[*block]{}, images: set[*pixels]{}}
 		q.object.Create = q.recordIn
 		err = q.build(steps)
 		if err == nil {
@@ -137,6 +151,9 @@ func (q *Sequence) build(steps []Step) (err error) {
 	for c := range q.codes {
 		q.object.Needs = append(q.object.Needs, &c.object.Object)
 	}
+	for p := range q.images {
+		q.object.Needs = append(q.object.Needs, &p.object.Object)
+	}
 	for memory := range sums {
 		q.object.Needs = append(q.object.Needs, &memory.object)
 	}
@@ -165,6 +182,7 @@ func (q *Sequence) takeLocked(d *draft, step *Step) error {
 	for _, a := range step.args {
 		if a.buffer != nil {
 			q.holdLocked(a.buffer.block)
+			q.holdImageLocked(a.buffer.pixels)
 		}
 	}
 	return nil
@@ -203,6 +221,13 @@ func (q *Sequence) holdLocked(b *block) {
 	}
 }
 
+func (q *Sequence) holdImageLocked(p *pixels) {
+	if _, held := q.images[p]; !held && p != nil && p.object != nil {
+		p.refs++
+		q.images[p] = struct{}{}
+	}
+}
+
 func (q *Sequence) unrefParts() {
 	mu := q.dev.rt.mu
 	for c := range q.codes {
@@ -213,43 +238,12 @@ func (q *Sequence) unrefParts() {
 			c.unrefLocked()
 		})
 	}
+	for p := range q.images {
+		mu.Do(func() { p.unrefLocked() })
+	}
 	for b := range q.blocks {
 		mu.Do(func() { b.unrefLocked() })
 	}
-}
-
-// effects sums up a sequence as one command: it writes all that any step
-// writes, and reads only what no earlier step has overwritten.
-type effects map[*attachment]*struct{ reads, writes extent.Set }
-
-func (e effects) add(step []access) {
-	for _, a := range step {
-		if e[a.memory] == nil {
-			e[a.memory] = &struct{ reads, writes extent.Set }{}
-		}
-		if sum := e[a.memory]; a.mode&Read != 0 {
-			for _, fresh := range sum.writes.Gaps(a.Span) {
-				sum.reads.Add(fresh)
-			}
-		}
-	}
-	for _, a := range step {
-		if a.mode&Write != 0 {
-			e[a.memory].writes.Add(a.Span)
-		}
-	}
-}
-
-func (e effects) list() (all []access) {
-	for memory, sum := range e {
-		for span := range sum.reads.All() {
-			all = append(all, access{memory, span, Read})
-		}
-		for span := range sum.writes.All() {
-			all = append(all, access{memory, span, Write})
-		}
-	}
-	return all
 }
 
 func (q *Sequence) recordIn(p *supervise.Process, _ uint64) (uint64, error) {

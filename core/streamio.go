@@ -27,7 +27,7 @@ var errNotBehindWriter = errors.New("the stream's last command is not the one th
 
 func (b *buffer) crossing(offset, size int64, mode Access) crossing {
 	lo := b.offset + offset
-	return crossing{access: access{b.attachment, extent.Span{Lo: lo, Hi: lo + size}, mode}, of: b}
+	return crossing{access: access{memory: b.attachment, Span: extent.Span{Lo: lo, Hi: lo + size}, mode: mode}, of: b}
 }
 
 func (c crossing) piece(p extent.Span) crossing {

@@ -105,6 +105,8 @@ func (w *worker) start(c *driver.Command) error {
 	switch c.Op {
 	case driver.OpCopy:
 		return w.queue.Copy(c.Dst, c.Src)
+	case driver.OpCopyRegion:
+		return w.startRegion(c)
 	case driver.OpCall:
 		return w.run(c.Call)
 	default:
@@ -145,11 +147,11 @@ func (w *worker) replay(id wire.ID) error {
 func (w *worker) replayInBatches(commands []driver.Command) (err error) {
 	for len(commands) > 0 && err == nil {
 		batch := commands[:min(len(commands), driver.MaxLaunches)]
-		switch call := slices.IndexFunc(batch, func(c driver.Command) bool { return c.Op == driver.OpCall }); {
-		case call == 0:
+		switch alone := slices.IndexFunc(batch, func(c driver.Command) bool { return c.Op == driver.OpCall || isRegion(c) }); {
+		case alone == 0:
 			batch, err = batch[:1], w.start(&batch[0])
-		case call > 0:
-			batch = batch[:call]
+		case alone > 0:
+			batch = batch[:alone]
 			fallthrough
 		default:
 			_, err = w.startBatch(batch)

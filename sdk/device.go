@@ -35,6 +35,7 @@ func openDevice(backend driver.Backend, index int, info driver.DeviceInfo) (*dev
 	if err = d.bind(); err == nil {
 		d.caps = impl.Capabilities()
 		d.caps.Modules = is[driver.ModuleLoader](impl)
+		d.caps.Regions, d.caps.Images = true, is[driver.Imager](impl)
 		if !is[driver.Planner](impl) { // A device that wraps another passes on claims that it cannot be asked to honour.
 			d.caps.Operations, d.caps.OperationLibraries = nil, false
 		}
@@ -46,6 +47,8 @@ func openDevice(backend driver.Backend, index int, info driver.DeviceInfo) (*dev
 	if err != nil {
 		return nil, errors.Join(err, impl.Close())
 	}
+	// A queue that wraps another's hides its regions.
+	d.caps.NativeRegions = d.caps.NativeRegions && is[driver.RegionQueue](d.zeroer.queue)
 	return d, nil
 }
 
@@ -95,6 +98,7 @@ func (d *device) checkClaims(q driver.Queue) error {
 			(c.Modules || is[driver.KernelLoader](d.impl)) && is[driver.LaunchQueue](q),
 		},
 		{"Sequences", "Recorder and ReplayQueue", c.Sequences, is[driver.Recorder](d.impl) && is[driver.ReplayQueue](q)},
+		{"NativeRegions", "RegionQueue on every queue", c.NativeRegions && d.zeroer != nil, is[driver.RegionQueue](q)},
 		{"Timestamps", "AsyncQueue and TimedQueue", c.Timestamps, async && is[driver.TimedQueue](q)},
 		{"MakesSemaphores", "SemaphoreMaker", c.MakesSemaphores, is[driver.SemaphoreMaker](d.impl)},
 		{

@@ -77,6 +77,11 @@ func (r *resolver) launch(c *wire.Command) (driver.Launch, error) {
 	if err := check.Launch(&c.Grid, c.Args, &k.signature, &r.device.caps); err != nil {
 		return driver.Launch{}, err
 	}
+	if k.signature.HasImages {
+		if err := r.checkImages(&k.signature, c.Args); err != nil {
+			return driver.Launch{}, err
+		}
+	}
 	args, data, err := r.arguments(c.Args, c.Data)
 	return driver.Launch{Kernel: k.impl, Grid: c.Grid, Args: args, Data: data}, err
 }
@@ -89,6 +94,10 @@ func (r *resolver) arguments(args []wire.Arg, bytes []byte) ([]driver.Arg, []byt
 	var lastBytes []byte
 	for i := range args {
 		switch a := &args[i]; {
+		case a.Type == driver.ArgImage:
+			if err := r.addImage(a); err != nil {
+				return nil, nil, err
+			}
 		case a.IsMemory():
 			if err := r.addMemory(a, lastBytes); err != nil {
 				return nil, nil, err
@@ -142,6 +151,15 @@ func (r *resolver) command(c *wire.Command) (out driver.Command, err error) {
 			return out, errNotRegistered
 		}
 		return copyCommand(dst, src), nil
+	case wire.OpCopyRegion:
+		dst, src, err := r.region(c)
+		if err != nil {
+			return out, err
+		}
+		if dst.impl == nil || src.impl == nil {
+			return out, errNotRegistered
+		}
+		return regionCommand(dst, src, c.Shape), nil
 	case wire.OpFill:
 		out.Op, out.Value = driver.OpFill, byte(c.Value)
 		out.Dst, err = r.driverRange(&c.Dst, driver.Write)

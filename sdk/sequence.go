@@ -46,7 +46,7 @@ func (s *service) NewSequence(ctx context.Context, req *pb.SequenceRequest) (*pb
 		r.recycle()
 		q.commands = append(q.commands, command)
 	}
-	if d.caps.Sequences && len(q.commands) > 0 {
+	if d.caps.Sequences && len(q.commands) > 0 && (d.caps.NativeRegions || !slices.ContainsFunc(q.commands, isRegion)) {
 		native, err := d.impl.(driver.Recorder).Record(q.commands)
 		if err == nil {
 			q.native, q.commands = native, nil

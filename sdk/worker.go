@@ -271,6 +271,8 @@ func (w *worker) issue(c *wire.Command) error {
 		command := copyCommand(dst, src)
 		w.backlog.request = w.async != nil && startsRequest(src)
 		return w.start(&command)
+	case wire.OpCopyRegion:
+		return w.issueRegion(c)
 	case wire.OpFill:
 		fill, err := w.command(c)
 		if err != nil {

@@ -49,6 +49,8 @@ func offered(t driver.ArgType, caps *driver.Capabilities) bool {
 	switch t {
 	case driver.ArgBlocks:
 		return caps.IndirectBlocks
+	case driver.ArgImage, driver.ArgSampler:
+		return caps.Images
 	case wire.ArgAddress, wire.ArgAddressIn:
 		return caps.AllArguments && caps.Addresses
 	default:
@@ -71,6 +73,13 @@ func checkArgs(args []wire.Arg, sig *driver.Signature, caps *driver.Capabilities
 			}
 			if oversized(a, caps) {
 				return badArg(i, "has %d bytes, but the device binds at most %d", a.Range.Size, caps.MaxBindSize)
+			}
+		case driver.ArgImage, driver.ArgSampler:
+			if a.Bits > uint64(driver.Linear|driver.EdgeZero) {
+				return badArg(i, "has the sampler %d, which is not one edge with or without Linear", a.Bits)
+			}
+			if !sig.Known {
+				return badArg(i, "is %s, but the kernel's code does not describe its parameters", argName(a))
 			}
 		case driver.ArgBytes:
 			if !sig.Known {

@@ -79,7 +79,7 @@ func Needs(n *driver.Needs) error {
 // Call checks the arguments of a call, without its workspace. It allocates only for an error.
 func Call(args []wire.Arg, operands []driver.Operand, caps *driver.Capabilities) error {
 	anyBuffer := *caps
-	anyBuffer.BindAlignment, anyBuffer.MaxBindSize, anyBuffer.IndirectBlocks = 1, 0, false
+	anyBuffer.BindAlignment, anyBuffer.MaxBindSize, anyBuffer.IndirectBlocks, anyBuffer.Images = 1, 0, false, false
 	if err := checkArgs(args, &driver.Signature{Known: true}, &anyBuffer); err != nil || operands == nil {
 		return err
 	}

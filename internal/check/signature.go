@@ -2,6 +2,7 @@ package check
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/gpuhost/gpuhost/internal/wire"
@@ -15,6 +16,8 @@ type Kernel struct {
 	lists [2][]param
 	// scalars is the types of argument that fill the second list.
 	scalars typeSet
+	// HasImages says that a parameter is an image.
+	HasImages bool
 }
 
 type param struct {
@@ -30,7 +33,7 @@ func (s typeSet) has(t driver.ArgType) bool { return s>>(t%64)&1 != 0 }
 const (
 	// declarations fill no parameter.
 	declarations typeSet = 1<<driver.ArgUnbound | 1<<driver.ArgBlocks | 1<<wire.ArgAddressIn
-	bindingTypes typeSet = 1<<driver.ArgBuffer | 1<<driver.ArgNone
+	bindingTypes typeSet = 1<<driver.ArgBuffer | 1<<driver.ArgNone | 1<<driver.ArgImage | 1<<driver.ArgSampler
 )
 
 // NewKernel prepares a signature.
@@ -41,9 +44,10 @@ func NewKernel(sig driver.Signature) Kernel {
 	}
 	for _, p := range sig.Params {
 		list, takes := 0, typeSet(0)
-		if sig.Separate && p.Kind != driver.ParamBuffer {
+		if sig.Separate && !IsBinding(&p) {
 			list = 1
 		}
+		k.HasImages = k.HasImages || TakesImage(&p)
 		for t := range driver.ArgType(len(argTypes)) {
 			if fits(t, p) {
 				takes |= 1 << t
@@ -52,6 +56,21 @@ func NewKernel(sig driver.Signature) Kernel {
 		k.lists[list] = append(k.lists[list], param{p, takes})
 	}
 	return k
+}
+
+// Bindings yields the index of each argument that fills a binding of a Separate signature, and that parameter.
+func (k *Kernel) Bindings(args []wire.Arg) iter.Seq2[int, *driver.Param] {
+	return func(yield func(int, *driver.Param) bool) {
+		for i, left := 0, k.lists[0]; i < len(args) && len(left) > 0; i++ {
+			if !bindingTypes.has(args[i].Type) {
+				continue
+			}
+			if !yield(i, &left[0].Param) {
+				return
+			}
+			left = left[1:]
+		}
+	}
 }
 
 // plainlyFits reports whether the arguments are buffers and scalars of 32 or 64 bits
@@ -140,7 +159,7 @@ const (
 
 var argTypes = [64]struct {
 	name  string
-	kinds uint8
+	kinds uint16
 }{
 	driver.ArgBuffer:   {"a buffer", bindings},
 	driver.ArgNone:     {"none", bindings},
@@ -159,6 +178,8 @@ var argTypes = [64]struct {
 	driver.ArgFloat64:  {"a float64", floats},
 	driver.ArgBytes:    {"bytes", anyKind},
 	driver.ArgBlocks:   {"a source of the grid's blocks", 0},
+	driver.ArgImage:    {"an image", 1<<driver.ParamStorageImage | 1<<driver.ParamSampledImage},
+	driver.ArgSampler:  {"a sampler", 1 << driver.ParamSampler},
 	wire.ArgAddress:    {"a buffer's address", integers},
 	wire.ArgAddressIn:  {"a buffer's address inside bytes", 0},
 }
@@ -195,6 +216,10 @@ func paramName(p *driver.Param) string {
 		return fmt.Sprintf("a float of %d bytes", p.Size)
 	case driver.ParamBFloat:
 		return "a bfloat16"
+	case driver.ParamStorageImage, driver.ParamSampledImage:
+		return "an image"
+	case driver.ParamSampler:
+		return "a sampler"
 	default:
 		return fmt.Sprintf("%d bytes", p.Size)
 	}

@@ -14,16 +14,17 @@ type Op uint16
 
 // The commands. Each takes the stream's next point, except OpMark and OpSignal.
 const (
-	OpCopy   Op = iota + 1 // Dst, Src
-	OpFill                 // Dst, Value
-	OpLaunch               // Object (a kernel), Grid, Args, Data
-	OpReplay               // Object (a sequence)
-	OpStamp                // note the time in slot Value
-	OpWait                 // until point Value of timeline Object completes; fail if it fails
-	OpFollow               // as OpWait, but a failure only ends the wait
-	OpMark                 // submit, so that the current point completes on its own
-	OpSignal               // from now on, signal semaphore Object with every submitted point
-	OpCall                 // as OpLaunch, of an operation and with a Grid of zeros
+	OpCopy       Op = iota + 1 // Dst, Src
+	OpFill                     // Dst, Value
+	OpLaunch                   // Object (a kernel), Grid, Args, Data
+	OpReplay                   // Object (a sequence)
+	OpStamp                    // note the time in slot Value
+	OpWait                     // until point Value of timeline Object completes; fail if it fails
+	OpFollow                   // as OpWait, but a failure only ends the wait
+	OpMark                     // submit, so that the current point completes on its own
+	OpSignal                   // from now on, signal semaphore Object with every submitted point
+	OpCall                     // as OpLaunch, of an operation and with a Grid of zeros
+	OpCopyRegion               // Dst, Src, Shape
 )
 
 func (op Op) hasArgs() bool { return op == OpLaunch || op == OpCall }
@@ -44,6 +45,7 @@ type Command struct {
 	Semaphore ID // OpWait and OpFollow: the producer's, if the device may wait on it
 	Value     uint64
 	Dst, Src  Range
+	Shape     *driver.CopyShape
 	Grid      driver.Grid
 	Args      []Arg
 	Data      []byte // holds the arguments that are bytes
@@ -67,6 +69,8 @@ func (op Op) size(args, data int) int {
 	switch op {
 	case OpCopy:
 		return 7 * word
+	case OpCopyRegion:
+		return 7*word + shapeSize
 	case OpFill:
 		return 5 * word
 	case OpLaunch, OpCall:
@@ -99,6 +103,10 @@ func (c *Command) Append(b []byte) []byte {
 	case OpCopy:
 		c.Dst.put(body)
 		c.Src.put(body[3*word:])
+	case OpCopyRegion:
+		c.Dst.put(body)
+		c.Src.put(body[3*word:])
+		putShape(body[6*word:], c.Shape)
 	case OpFill:
 		c.Dst.put(body)
 		le.PutUint64(body[3*word:], c.Value)
@@ -141,6 +149,8 @@ func (c *Command) Decode(b []byte) (rest []byte, err error) {
 	switch op {
 	case OpCopy:
 		c.Dst, c.Src = decodeRange(body), decodeRange(body[3*word:])
+	case OpCopyRegion:
+		c.Dst, c.Src, c.Shape = decodeRange(body), decodeRange(body[3*word:]), decodeShape(body[6*word:])
 	case OpFill:
 		c.Dst, c.Value = decodeRange(body), le.Uint64(body[3*word:])
 	case OpLaunch, OpCall:

@@ -36,6 +36,17 @@ var samples = []Command{
 			{Type: driver.ArgBlocks, Access: driver.Read, Range: Range{1<<32 | 14, 16, 12}},
 		},
 	},
+	{
+		Op: OpLaunch, Object: 3<<32 | 7,
+		Args: []Arg{
+			{Type: driver.ArgImage, Access: driver.Read, Range: Range{Memory: 1<<32 | 1}, Bits: 5},
+			{Type: driver.ArgSampler, Bits: 6},
+		},
+	},
+	{
+		Op: OpCopyRegion, Dst: Range{1<<32 | 1, 2, 3}, Src: Range{2<<32 | 4, 5, 6},
+		Shape: &driver.CopyShape{Width: 7, Height: 8, Depth: 9, DstPitch: 10, SrcPitch: 11, DstSlicePitch: 12, SrcSlicePitch: 13},
+	},
 	{Op: OpReplay, Object: 1<<32 | 8},
 	{Op: OpStamp, Value: 9},
 	{Op: OpWait, Object: 1<<32 | 10, Value: 11, Semaphore: 1<<32 | 12},

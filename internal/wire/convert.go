@@ -60,6 +60,9 @@ func CapabilitiesToPB(c driver.Capabilities) *pb.Capabilities {
 		Addresses:          c.Addresses,
 		ReportsFreeMemory:  c.ReportsFreeMemory,
 		CopiesOnCpu:        c.CopiesOnCPU,
+		Regions:            c.Regions,
+		NativeRegions:      c.NativeRegions,
+		Images:             c.Images,
 		KernelFormats:      retype[string](c.KernelFormats),
 		BindAlignment:      c.BindAlignment,
 		MaxBindSize:        c.MaxBindSize,
@@ -95,6 +98,9 @@ func CapabilitiesFromPB(c *pb.Capabilities) driver.Capabilities {
 		Addresses:          c.GetAddresses(),
 		ReportsFreeMemory:  c.GetReportsFreeMemory(),
 		CopiesOnCPU:        c.GetCopiesOnCpu(),
+		Regions:            c.GetRegions(),
+		NativeRegions:      c.GetNativeRegions(),
+		Images:             c.GetImages(),
 		KernelFormats:      retype[driver.KernelFormat](c.GetKernelFormats()),
 		BindAlignment:      c.GetBindAlignment(),
 		MaxBindSize:        c.GetMaxBindSize(),
@@ -134,7 +140,7 @@ func HandleToPB(h driver.Handle) *pb.Handle {
 	return &pb.Handle{
 		Kind: string(h.Kind), AllocationSize: h.AllocationSize, Offset: h.Offset, Size: h.Size,
 		Dedicated: h.Dedicated, MemoryType: h.MemoryType, Mappable: h.Mappable,
-		Api: CleanText(h.API), DeviceUuid: h.DeviceUUID[:], DriverUuid: h.DriverUUID[:],
+		Api: CleanText(h.API), DeviceUuid: h.DeviceUUID[:], DriverUuid: h.DriverUUID[:], Image: LayoutToPB(h.Image),
 	}
 }
 
@@ -145,5 +151,6 @@ func HandleFromPB(h *pb.Handle, f *os.File) driver.Handle {
 		AllocationSize: h.GetAllocationSize(), Offset: h.GetOffset(), Size: h.GetSize(),
 		Dedicated: h.GetDedicated(), MemoryType: h.GetMemoryType(), Mappable: h.GetMappable(),
 		API: CleanText(h.GetApi()), DeviceUUID: uuid(h.GetDeviceUuid()), DriverUUID: uuid(h.GetDriverUuid()),
+		Image: LayoutFromPB(h.GetImage()),
 	}
 }

@@ -120,6 +120,7 @@ func SignatureToPB(s driver.Signature) *pb.Signature {
 	for _, p := range s.Params {
 		out.Params = append(out.Params, &pb.Signature_Param{
 			Kind: uint32(p.Kind), Size: p.Size, Access: uint32(p.Access), Set: p.Set, Binding: p.Binding,
+			Format: string(p.Format), Integer: p.Integer,
 		})
 	}
 	return out
@@ -137,8 +138,9 @@ func SignatureFromPB(s *pb.Signature) driver.Signature {
 	for _, p := range s.GetParams() {
 		param := driver.Param{
 			Size: p.GetSize(), Access: driver.Access(p.GetAccess()) & driver.ReadWrite, Set: p.GetSet(), Binding: p.GetBinding(),
+			Format: driver.ImageFormat(CleanText(p.GetFormat())), Integer: p.GetInteger(),
 		}
-		if p.GetKind() <= uint32(driver.ParamBFloat) {
+		if p.GetKind() <= uint32(driver.ParamSampler) {
 			param.Kind = driver.ParamKind(p.GetKind())
 		}
 		out.Params = append(out.Params, param)

@@ -20,16 +20,16 @@ type Arg struct {
 	Access driver.Access
 	Padded bool
 	Range  Range  // of memory, or of bytes within the command's Data
-	Bits   uint64 // of a scalar
+	Bits   uint64 // a scalar or a sampler
 }
 
-// IsMemory reports whether the argument has a Range of a memory object.
+// IsMemory reports whether the argument has a Range of a memory object or an image.
 func (a *Arg) IsMemory() bool {
-	return a.Type <= driver.ArgUnbound || a.Type >= driver.ArgBlocks
+	return a.Type <= driver.ArgUnbound || (a.Type >= driver.ArgBlocks && a.Type != driver.ArgSampler)
 }
 
 func knownType(t driver.ArgType) bool {
-	return (t >= driver.ArgBuffer && t <= driver.ArgBlocks) || t == ArgAddress || t == ArgAddressIn
+	return (t >= driver.ArgBuffer && t <= driver.ArgImage) || t == ArgAddress || t == ArgAddressIn
 }
 
 // paddedFlag is in an argument's first word.
@@ -94,7 +94,7 @@ func (a *Arg) decode(b []byte, dataSize int64) error {
 		if a.Access < driver.Read || a.Access > driver.ReadWrite {
 			return fmt.Errorf("access %d", a.Access)
 		}
-		if a.Type == ArgAddressIn {
+		if a.Type == ArgAddressIn || a.Type == driver.ArgImage {
 			a.Bits = first >> 32
 		}
 	case a.Type == driver.ArgBytes:

@@ -69,6 +69,7 @@ func (d *device) Capabilities() driver.Capabilities {
 		Addresses:          true,
 		ReportsFreeMemory:  true,
 		CopiesOnCPU:        true,
+		NativeRegions:      true,
 		KernelFormats:      formats,
 		Globals:            true,
 		AllArguments:       true,

@@ -24,12 +24,22 @@ func (*queue) Blocks() bool { return true }
 
 func (q *queue) Copy(dst, src driver.Range) error {
 	to, from := bytesOf(dst), bytesOf(src)
-	return overBytes(dst.Size, func(start, end int64) { copy(to[start:end], from[start:end]) })
+	return overBytes(dst.Size, byteGrain, func(start, end int64) { copy(to[start:end], from[start:end]) })
+}
+
+func (q *queue) CopyRegion(dst, src driver.Range, shape *driver.CopyShape) error {
+	to, from := bytesOf(dst), bytesOf(src)
+	return overBytes(shape.Height*shape.Depth, max(byteGrain/shape.Width, 1), func(start, end int64) {
+		for i := start; i < end; i++ {
+			toRow, fromRow := shape.Row(i)
+			copy(to[toRow:][:shape.Width], from[fromRow:])
+		}
+	})
 }
 
 func (q *queue) Fill(dst driver.Range, value byte) error {
 	to := bytesOf(dst)
-	return overBytes(dst.Size, func(start, end int64) { fill(to[start:end], value) })
+	return overBytes(dst.Size, byteGrain, func(start, end int64) { fill(to[start:end], value) })
 }
 
 func (q *queue) Launch(launches []driver.Launch) (int, error) {
@@ -59,11 +69,11 @@ func fill(p []byte, value byte) {
 	}
 }
 
-// overBytes does work on all cores, and reports a mapping that has lost its
+// overBytes is onAllCores for work on memory, and reports a mapping that has lost its
 // pages: the owner of a registered file can truncate it at any time.
-func overBytes(size int64, work func(start, end int64)) error {
+func overBytes(n, grain int64, work func(start, end int64)) error {
 	var faulted atomic.Bool
-	onAllCores(size, byteGrain, func(start, end int64) {
+	onAllCores(n, grain, func(start, end int64) {
 		defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 		defer func() {
 			switch cause := recover().(type) {

@@ -12,7 +12,8 @@ const (
 	invalidValue         result = 1
 	outOfMemory          result = 2
 	deinitialized        result = 4
-	invalidConfiguration result = 9 // HIP only
+	invalidConfiguration result = 9  // HIP only
+	invalidPitch         result = 12 // HIP only
 	stubLibrary          result = 34
 	noDevice             result = 100
 	invalidDevice        result = 101
@@ -76,6 +77,7 @@ const (
 	captureRelaxed    = 2
 	eventNoTiming     = 2
 	copyAnyDirection  = 4
+	memoryDevice      = 2
 	memoryUnified     = 4
 
 	hostAllocMapped   = 2
@@ -188,10 +190,11 @@ type copyNode struct {
 }
 
 type copySide struct {
-	_       structs.HostLayout
-	_       [4]uintptr
-	kind    int32
-	_       uintptr
-	address uintptr
-	_       [4]uintptr
+	_             structs.HostLayout
+	_             [4]uintptr
+	kind          int32
+	_             uintptr
+	address       uintptr
+	_             [2]uintptr
+	pitch, height uintptr
 }

@@ -20,6 +20,7 @@ var constants = []struct {
 	{outOfMemory, "CUDA_ERROR_OUT_OF_MEMORY", "hipErrorOutOfMemory"},
 	{deinitialized, "CUDA_ERROR_DEINITIALIZED", "hipErrorDeinitialized"},
 	{invalidConfiguration, "", "hipErrorInvalidConfiguration"},
+	{invalidPitch, "", "hipErrorInvalidPitchValue"},
 	{stubLibrary, "CUDA_ERROR_STUB_LIBRARY", ""},
 	{noDevice, "CUDA_ERROR_NO_DEVICE", "hipErrorNoDevice"},
 	{invalidDevice, "CUDA_ERROR_INVALID_DEVICE", "hipErrorInvalidDevice"},
@@ -83,6 +84,7 @@ var constants = []struct {
 	{captureRelaxed, "CU_STREAM_CAPTURE_MODE_RELAXED", ""},
 	{eventNoTiming, "CU_EVENT_DISABLE_TIMING", "hipEventDisableTiming"},
 	{copyAnyDirection, "", "hipMemcpyDefault"},
+	{memoryDevice, "CU_MEMORYTYPE_DEVICE", ""},
 	{memoryUnified, "CU_MEMORYTYPE_UNIFIED", ""},
 	{hostAllocMapped, "CU_MEMHOSTALLOC_DEVICEMAP", "hipHostMallocMapped"},
 	{registerMapped, "CU_MEMHOSTREGISTER_DEVICEMAP", "hipHostRegisterMapped"},
@@ -155,7 +157,8 @@ func TestABIOfCUDA(t *testing.T) {
 		layout[launchConfig]("CUlaunchConfig", "gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ sharedMemBytes hStream attrs numAttrs"),
 		layout[launchAttribute]("CUlaunchAttribute", "id value.clusterDim.x value.clusterDim.y value.clusterDim.z"),
 		layout[fillNode]("CUDA_MEMSET_NODE_PARAMS", "dst pitch value elementSize width height"),
-		layout[copyNode]("CUDA_MEMCPY3D", "srcMemoryType srcDevice dstMemoryType dstDevice WidthInBytes Height Depth"),
+		layout[copyNode]("CUDA_MEMCPY3D",
+			"srcMemoryType srcDevice srcPitch srcHeight dstMemoryType dstDevice dstPitch dstHeight WidthInBytes Height Depth"),
 	)
 }
 

@@ -70,6 +70,9 @@ type api struct {
 	EventWait    function `c:"cuEventSynchronize"`
 	EventElapsed function `c:"cuEventElapsedTime"`
 
+	CopyRegion        function `c:"cuMemcpy3DAsync_v2,optional"`
+	RuntimeCopyRegion function `c:"cudaMemcpy2DAsync,optional"`
+
 	ModuleLoad        function `c:"cuModuleLoadDataEx"`
 	ModuleFree        function `c:"cuModuleUnload"`
 	GlobalGet         function `c:"cuModuleGetGlobal_v2,optional"`

@@ -112,6 +112,7 @@ func (d *device) describe() error {
 		Imports:           []driver.HandleKind{d.dialect.Handle},
 		Addresses:         true,
 		ReportsFreeMemory: true,
+		NativeRegions:     d.api.copiesRegions(),
 		KernelFormats:     d.dialect.Formats,
 		AllArguments:      len(d.dialect.Formats) > 0,
 		Globals:           d.dialect.hasModules() && present(d.api.GlobalGet, d.api.StreamWait),

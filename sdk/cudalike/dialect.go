@@ -21,7 +21,8 @@ type Dialect struct {
 	// Symbols maps CUDA's symbols, such as "cuMemAlloc_v2", to the library's
 	// functions of the same shape. What it does not list is not called; nil
 	// means CUDA's own names. A library without contexts lists cudaSetDevice,
-	// cudaDeviceReset, cudaMemcpyAsync and cudaGetErrorName of the runtime API.
+	// cudaDeviceReset, cudaMemcpyAsync and cudaGetErrorName of the runtime API,
+	// and cudaMemcpy2DAsync if it has that.
 	Symbols map[string]string
 	// Attributes maps values of CUdevice_attribute to the library's. What it
 	// does not list is 0; nil means CUDA's own numbers.

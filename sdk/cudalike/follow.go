@@ -100,6 +100,7 @@ func (q *queue) Follow(leader driver.Queue, point uint64) error {
 // loneQueue is a queue of a library that cannot wait for an event. It hides Lead and Follow.
 type loneQueue struct {
 	driver.Queue
+	driver.RegionQueue
 	driver.AsyncQueue
 	driver.RoamingQueue
 	driver.BatchQueue

@@ -51,6 +51,8 @@ func (g *graph) addCommand(p *params, c *driver.Command) (err error) {
 	case driver.OpCopy:
 		side := func(r *driver.Range) copySide { return copySide{kind: memoryUnified, address: addressOf(r)} }
 		_, err = g.add(&d.api.GraphAddCopy, &copyNode{src: side(&c.Src), dst: side(&c.Dst), width: size, height: 1, depth: 1}, d.context)
+	case driver.OpCopyRegion:
+		err = g.addRegion(c)
 	default:
 		err = driver.ErrUnsupported
 	}

@@ -38,7 +38,7 @@ func (d *device) NewQueue() (driver.Queue, error) {
 		q.fuser = newFuser(q)
 	}
 	if !present(d.api.StreamFollow) {
-		return loneQueue{q, q, q, q, q, q, q, q}, nil
+		return loneQueue{q, q, q, q, q, q, q, q, q}, nil
 	}
 	return q, nil
 }

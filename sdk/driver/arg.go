@@ -40,6 +40,11 @@ const (
 	// place of [Grid.Blocks]. It fills no parameter, a launch has at most one,
 	// and it needs [Capabilities.IndirectBlocks].
 	ArgBlocks
+
+	// These come only to a device that claims [Capabilities.Images].
+
+	ArgSampler // a [Sampler] in Bits
+	ArgImage   // all of a result of [Imager.NewImage] in Range, and a [Sampler] in Bits
 )
 
 // Size returns the bytes that an argument takes among a kernel's parameters.

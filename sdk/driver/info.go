@@ -88,6 +88,12 @@ type Capabilities struct {
 	ReportsFreeMemory bool
 	// CopiesOnCPU says that the host's processor does the copies and fills.
 	CopiesOnCPU bool
+	// Regions says that the plugin copies 2-D and 3-D regions. The SDK sets it.
+	Regions bool
+	// NativeRegions claims [RegionQueue]. Without it the SDK copies row by row.
+	NativeRegions bool
+	// Images says that the device is an [Imager]. The SDK sets it.
+	Images bool
 
 	// KernelFormats are the formats that [KernelLoader] takes now: a source
 	// format is listed only if its compiler is present. The queues implement

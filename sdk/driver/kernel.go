@@ -78,6 +78,10 @@ type Param struct {
 	// Set and Binding number a buffer, with [Signature.NumbersBindings]. The
 	// elements of an array of bindings are parameters with the same numbers.
 	Set, Binding uint32
+	// Format is the one that an image must have, if the kernel declares that.
+	// Integer says that its pixels are unsigned integers, and not floats.
+	Format  ImageFormat
+	Integer bool
 }
 
 // ParamKind says which arguments of the right size a parameter takes.
@@ -91,6 +95,12 @@ const (
 	ParamInteger                  // an integer; also a bool if it has 1 or 4 bytes, and a bfloat16 if it has 2
 	ParamFloat                    // an IEEE floating-point number
 	ParamBFloat                   // a bfloat16
+
+	// These are bindings, like buffers, of a signature that is Separate.
+
+	ParamStorageImage // an image whose pixels are loaded and stored
+	ParamSampledImage // one that is only read, with or without a sampler of its own
+	ParamSampler      // a sampler on its own
 )
 
 // Dim is a size in three dimensions.

@@ -53,6 +53,9 @@ type Handle struct {
 	API string
 	// DeviceUUID and DriverUUID identify the exporter, where it knows them.
 	DeviceUUID, DriverUUID UUID
+
+	// Image is the layout of the image that starts at Offset, or zero if the range is just bytes.
+	Image ImageLayout
 }
 
 // AllocRequest describes an allocation.

@@ -75,6 +75,8 @@ type Command struct {
 	Value    byte   // OpFill
 	Launch   Launch // OpLaunch
 	Call     *Call  // OpCall, which is never in a batch
+	// Shape is that of an OpCopyRegion, which has Dst and Src too and is never in a batch.
+	Shape *CopyShape
 }
 
 // Op says what a [Command] does.
@@ -85,7 +87,8 @@ const (
 	OpCopy Op = iota + 1
 	OpFill
 	OpLaunch
-	OpCall // comes only to a [Planner]
+	OpCall       // comes only to a [Planner]
+	OpCopyRegion // comes only with [Capabilities.NativeRegions]
 )
 
 // Recorder is a [Device] that claims [Capabilities.Sequences].

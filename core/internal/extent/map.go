@@ -147,6 +147,12 @@ func (t *Set) All() iter.Seq[Span] {
 	}
 }
 
+// Overlaps reports whether the set has an offset of a span.
+func (t *Set) Overlaps(s Span) bool {
+	r := t.runs.after(s.Lo)
+	return r != nil && r.Lo < s.Hi
+}
+
 // Gaps returns the parts of a span that are not in the set.
 func (t *Set) Gaps(s Span) (gaps []Span) {
 	for r := range t.runs.Overlapping(s) {

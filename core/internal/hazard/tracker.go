@@ -15,19 +15,31 @@ type history struct {
 	// uses keeps reads and writes until they stop, even once a later write has
 	// waited for them, because that write may fail before its wait is over.
 	uses Uses
+	// layers are later writes than writer, of some rows only, with the latest last.
+	layers []layer
 }
 
 type run = extent.Run[history]
 
-func (h history) clone() history { return history{h.writer, h.uses.clone()} }
+func (h history) clone() history { return history{h.writer, h.uses.clone(), slices.Clone(h.layers)} }
+
+func (h *history) equal(other *history) bool {
+	return h.writer == other.writer && slices.Equal(h.uses.list, other.uses.list) && slices.Equal(h.layers, other.layers)
+}
 
 // prune forgets what can no longer matter, so that equal histories look equal.
 func (h *history) prune() {
 	h.uses.Prune()
 	if h.writer.Succeeded() {
 		h.writer = Use{}
+		for len(h.layers) > 0 && h.layers[0].use.Succeeded() {
+			h.layers = h.layers[1:]
+		}
 	}
 }
+
+// good reports whether the last write has succeeded, and has no layers over it.
+func (h *history) good() bool { return h.writer.Succeeded() && len(h.layers) == 0 }
 
 // Tracker remembers which commands read and write which bytes of an allocation.
 // Bytes that it has no record of are good, and have nothing pending. A call costs
@@ -51,11 +63,17 @@ func (w *Waits) Empty() bool { return len(w.Needs.list)+len(w.Follows.list) == 0
 // Hazards adds what an access by a timeline must wait for; self is nil for the
 // host. If it would read tainted bytes, the error is that of the failed write.
 func (t *Tracker) Hazards(s extent.Span, mode driver.Access, self *Progress, w *Waits) error {
-	if r := t.runs.Exact(s); r != nil {
+	if r := t.runs.Exact(s); r != nil && len(r.Value.layers) == 0 {
 		return r.Value.hazards(mode, self, w)
 	}
 	for r := range t.runs.Overlapping(s) {
-		if err := r.Value.hazards(mode, self, w); err != nil {
+		var err error
+		if len(r.Value.layers) == 0 {
+			err = r.Value.hazards(mode, self, w)
+		} else {
+			err = layeredHazards(r, new(extent.RowOf(s)), mode, self, w)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -83,7 +101,7 @@ func (t *Tracker) Record(s extent.Span, mode driver.Access, u Use) {
 		if r == nil {
 			r = t.merge(s)
 		}
-		r.Value.writer = u
+		r.Value.writer, r.Value.layers = u, r.Value.layers[:0]
 		r.Value.uses.Add(u)
 		if len(r.Value.uses.list) > 1 {
 			r.Value.uses.Prune() // The next write would look at them all again.
@@ -122,7 +140,7 @@ func (t *Tracker) isolate(s extent.Span) iter.Seq[*run] {
 func (t *Tracker) compact() {
 	for r := range t.runs.Overlapping(extent.Everything) {
 		r.Value.prune()
-		if r.Value.writer == (Use{}) && len(r.Value.uses.list) == 0 {
+		if r.Value.good() && len(r.Value.uses.list) == 0 {
 			t.runs.Delete(r)
 		}
 	}
@@ -146,7 +164,7 @@ func (t *Tracker) recordRead(s extent.Span, u Use) {
 	add := func(r *run) {
 		r.Value.prune()
 		r.Value.uses.Add(u)
-		if last != nil && last.Value.writer == r.Value.writer && slices.Equal(last.Value.uses.list, r.Value.uses.list) {
+		if last != nil && last.Value.equal(&r.Value) {
 			t.runs.Delete(last)
 			r.Lo = last.Lo
 		}
@@ -169,7 +187,7 @@ func (t *Tracker) recordRead(s extent.Span, u Use) {
 // Forget declares the bytes good, whatever became or becomes of their last write. Their uses stay.
 func (t *Tracker) Forget(s extent.Span) {
 	for r := range t.runs.Overlapping(s) {
-		if r.Value.writer.Succeeded() {
+		if r.Value.good() {
 			continue
 		}
 		if r.Lo < s.Lo || r.Hi > s.Hi { // The bytes beyond the span keep their writer.
@@ -178,15 +196,29 @@ func (t *Tracker) Forget(s extent.Span) {
 			t.Forget(s)
 			return
 		}
-		r.Value.writer = Use{}
+		r.Value.writer, r.Value.layers = Use{}, nil
+	}
+}
+
+// writers yields the last writes of a span that have not succeeded.
+func (t *Tracker) writers(s extent.Span) iter.Seq[Use] {
+	return func(yield func(Use) bool) {
+		rows := extent.RowOf(s)
+		for r := range t.runs.Overlapping(s) {
+			for u := range writersOf(r, &rows, nil) {
+				if !yield(u) {
+					return
+				}
+			}
+		}
 	}
 }
 
 // Writers adds the pending writes of a span to a set.
 func (t *Tracker) Writers(s extent.Span, to *Uses) {
-	for r := range t.runs.Overlapping(s) {
-		if !r.Value.writer.Stopped() {
-			to.Add(r.Value.writer)
+	for u := range t.writers(s) {
+		if !u.Stopped() {
+			to.Add(u)
 		}
 	}
 }
@@ -194,11 +226,7 @@ func (t *Tracker) Writers(s extent.Span, to *Uses) {
 // SoleWriter returns the last pending write of a span, if one timeline has all
 // of those and none of the bytes is tainted.
 func (t *Tracker) SoleWriter(s extent.Span) (u Use, ok bool) {
-	for r := range t.runs.Overlapping(s) {
-		w := r.Value.writer
-		if w.Succeeded() {
-			continue
-		}
+	for w := range t.writers(s) {
 		if w.Stopped() || (ok && w.On != u.On) {
 			return Use{}, false
 		}

@@ -423,6 +423,9 @@ type Capabilities struct {
 	OperationLibraries bool                      `protobuf:"varint,27,opt,name=operation_libraries,json=operationLibraries,proto3" json:"operation_libraries,omitempty"`
 	MaxAllocation      int64                     `protobuf:"varint,28,opt,name=max_allocation,json=maxAllocation,proto3" json:"max_allocation,omitempty"`
 	Fallbacks          []*Capabilities_Fallback  `protobuf:"bytes,29,rep,name=fallbacks,proto3" json:"fallbacks,omitempty"`
+	Regions            bool                      `protobuf:"varint,30,opt,name=regions,proto3" json:"regions,omitempty"`
+	NativeRegions      bool                      `protobuf:"varint,31,opt,name=native_regions,json=nativeRegions,proto3" json:"native_regions,omitempty"`
+	Images             bool                      `protobuf:"varint,32,opt,name=images,proto3" json:"images,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -660,6 +663,27 @@ func (x *Capabilities) GetFallbacks() []*Capabilities_Fallback {
 	return nil
 }
 
+func (x *Capabilities) GetRegions() bool {
+	if x != nil {
+		return x.Regions
+	}
+	return false
+}
+
+func (x *Capabilities) GetNativeRegions() bool {
+	if x != nil {
+		return x.NativeRegions
+	}
+	return false
+}
+
+func (x *Capabilities) GetImages() bool {
+	if x != nil {
+		return x.Images
+	}
+	return false
+}
+
 type Handle struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Kind           string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
@@ -672,6 +696,7 @@ type Handle struct {
 	Api            string                 `protobuf:"bytes,8,opt,name=api,proto3" json:"api,omitempty"`
 	DeviceUuid     []byte                 `protobuf:"bytes,9,opt,name=device_uuid,json=deviceUuid,proto3" json:"device_uuid,omitempty"`
 	DriverUuid     []byte                 `protobuf:"bytes,10,opt,name=driver_uuid,json=driverUuid,proto3" json:"driver_uuid,omitempty"`
+	Image          *ImageLayout           `protobuf:"bytes,11,opt,name=image,proto3" json:"image,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -776,6 +801,214 @@ func (x *Handle) GetDriverUuid() []byte {
 	return nil
 }
 
+func (x *Handle) GetImage() *ImageLayout {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
+type ImageLayout struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Format        string                 `protobuf:"bytes,1,opt,name=format,proto3" json:"format,omitempty"`
+	Width         uint32                 `protobuf:"varint,2,opt,name=width,proto3" json:"width,omitempty"`
+	Height        uint32                 `protobuf:"varint,3,opt,name=height,proto3" json:"height,omitempty"`
+	Pitch         int64                  `protobuf:"varint,4,opt,name=pitch,proto3" json:"pitch,omitempty"`
+	Size          int64                  `protobuf:"varint,5,opt,name=size,proto3" json:"size,omitempty"`
+	Alignment     int64                  `protobuf:"varint,6,opt,name=alignment,proto3" json:"alignment,omitempty"`
+	Storage       bool                   `protobuf:"varint,7,opt,name=storage,proto3" json:"storage,omitempty"`
+	Sampled       bool                   `protobuf:"varint,8,opt,name=sampled,proto3" json:"sampled,omitempty"`
+	Filtered      bool                   `protobuf:"varint,9,opt,name=filtered,proto3" json:"filtered,omitempty"`
+	VulkanFormat  uint32                 `protobuf:"varint,10,opt,name=vulkan_format,json=vulkanFormat,proto3" json:"vulkan_format,omitempty"`
+	VulkanUsage   uint32                 `protobuf:"varint,11,opt,name=vulkan_usage,json=vulkanUsage,proto3" json:"vulkan_usage,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageLayout) Reset() {
+	*x = ImageLayout{}
+	mi := &file_plugin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageLayout) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageLayout) ProtoMessage() {}
+
+func (x *ImageLayout) ProtoReflect() protoreflect.Message {
+	mi := &file_plugin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageLayout.ProtoReflect.Descriptor instead.
+func (*ImageLayout) Descriptor() ([]byte, []int) {
+	return file_plugin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ImageLayout) GetFormat() string {
+	if x != nil {
+		return x.Format
+	}
+	return ""
+}
+
+func (x *ImageLayout) GetWidth() uint32 {
+	if x != nil {
+		return x.Width
+	}
+	return 0
+}
+
+func (x *ImageLayout) GetHeight() uint32 {
+	if x != nil {
+		return x.Height
+	}
+	return 0
+}
+
+func (x *ImageLayout) GetPitch() int64 {
+	if x != nil {
+		return x.Pitch
+	}
+	return 0
+}
+
+func (x *ImageLayout) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *ImageLayout) GetAlignment() int64 {
+	if x != nil {
+		return x.Alignment
+	}
+	return 0
+}
+
+func (x *ImageLayout) GetStorage() bool {
+	if x != nil {
+		return x.Storage
+	}
+	return false
+}
+
+func (x *ImageLayout) GetSampled() bool {
+	if x != nil {
+		return x.Sampled
+	}
+	return false
+}
+
+func (x *ImageLayout) GetFiltered() bool {
+	if x != nil {
+		return x.Filtered
+	}
+	return false
+}
+
+func (x *ImageLayout) GetVulkanFormat() uint32 {
+	if x != nil {
+		return x.VulkanFormat
+	}
+	return 0
+}
+
+func (x *ImageLayout) GetVulkanUsage() uint32 {
+	if x != nil {
+		return x.VulkanUsage
+	}
+	return 0
+}
+
+// LayOutImage reads only the device, and the layout's format, width and height.
+type ImageRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Device        uint32                 `protobuf:"varint,2,opt,name=device,proto3" json:"device,omitempty"`
+	Layout        *ImageLayout           `protobuf:"bytes,3,opt,name=layout,proto3" json:"layout,omitempty"`
+	Memory        uint64                 `protobuf:"varint,4,opt,name=memory,proto3" json:"memory,omitempty"`
+	Offset        int64                  `protobuf:"varint,5,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageRequest) Reset() {
+	*x = ImageRequest{}
+	mi := &file_plugin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageRequest) ProtoMessage() {}
+
+func (x *ImageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_plugin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageRequest.ProtoReflect.Descriptor instead.
+func (*ImageRequest) Descriptor() ([]byte, []int) {
+	return file_plugin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ImageRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *ImageRequest) GetDevice() uint32 {
+	if x != nil {
+		return x.Device
+	}
+	return 0
+}
+
+func (x *ImageRequest) GetLayout() *ImageLayout {
+	if x != nil {
+		return x.Layout
+	}
+	return nil
+}
+
+func (x *ImageRequest) GetMemory() uint64 {
+	if x != nil {
+		return x.Memory
+	}
+	return 0
+}
+
+func (x *ImageRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 type AllocRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -793,7 +1026,7 @@ type AllocRequest struct {
 
 func (x *AllocRequest) Reset() {
 	*x = AllocRequest{}
-	mi := &file_plugin_proto_msgTypes[9]
+	mi := &file_plugin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -805,7 +1038,7 @@ func (x *AllocRequest) String() string {
 func (*AllocRequest) ProtoMessage() {}
 
 func (x *AllocRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[9]
+	mi := &file_plugin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -818,7 +1051,7 @@ func (x *AllocRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocRequest.ProtoReflect.Descriptor instead.
 func (*AllocRequest) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{9}
+	return file_plugin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AllocRequest) GetId() uint64 {
@@ -902,7 +1135,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_plugin_proto_msgTypes[10]
+	mi := &file_plugin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -914,7 +1147,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[10]
+	mi := &file_plugin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -927,7 +1160,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{10}
+	return file_plugin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ImportRequest) GetId() uint64 {
@@ -997,7 +1230,7 @@ type AdmitRequest struct {
 
 func (x *AdmitRequest) Reset() {
 	*x = AdmitRequest{}
-	mi := &file_plugin_proto_msgTypes[11]
+	mi := &file_plugin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1242,7 @@ func (x *AdmitRequest) String() string {
 func (*AdmitRequest) ProtoMessage() {}
 
 func (x *AdmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[11]
+	mi := &file_plugin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1255,7 @@ func (x *AdmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdmitRequest.ProtoReflect.Descriptor instead.
 func (*AdmitRequest) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{11}
+	return file_plugin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AdmitRequest) GetId() uint64 {
@@ -1059,7 +1292,7 @@ type MemoryReply struct {
 
 func (x *MemoryReply) Reset() {
 	*x = MemoryReply{}
-	mi := &file_plugin_proto_msgTypes[12]
+	mi := &file_plugin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1071,7 +1304,7 @@ func (x *MemoryReply) String() string {
 func (*MemoryReply) ProtoMessage() {}
 
 func (x *MemoryReply) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[12]
+	mi := &file_plugin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1084,7 +1317,7 @@ func (x *MemoryReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemoryReply.ProtoReflect.Descriptor instead.
 func (*MemoryReply) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{12}
+	return file_plugin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *MemoryReply) GetAddress() uint64 {
@@ -1131,7 +1364,7 @@ type StartFreeReply struct {
 
 func (x *StartFreeReply) Reset() {
 	*x = StartFreeReply{}
-	mi := &file_plugin_proto_msgTypes[13]
+	mi := &file_plugin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1143,7 +1376,7 @@ func (x *StartFreeReply) String() string {
 func (*StartFreeReply) ProtoMessage() {}
 
 func (x *StartFreeReply) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[13]
+	mi := &file_plugin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1156,7 +1389,7 @@ func (x *StartFreeReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartFreeReply.ProtoReflect.Descriptor instead.
 func (*StartFreeReply) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{13}
+	return file_plugin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StartFreeReply) GetPutOff() bool {
@@ -1177,7 +1410,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_plugin_proto_msgTypes[14]
+	mi := &file_plugin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1189,7 +1422,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[14]
+	mi := &file_plugin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1202,7 +1435,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{14}
+	return file_plugin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Range) GetMemory() uint64 {
@@ -1239,7 +1472,7 @@ type CompileRequest struct {
 
 func (x *CompileRequest) Reset() {
 	*x = CompileRequest{}
-	mi := &file_plugin_proto_msgTypes[15]
+	mi := &file_plugin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1484,7 @@ func (x *CompileRequest) String() string {
 func (*CompileRequest) ProtoMessage() {}
 
 func (x *CompileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[15]
+	mi := &file_plugin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1497,7 @@ func (x *CompileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompileRequest.ProtoReflect.Descriptor instead.
 func (*CompileRequest) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{15}
+	return file_plugin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CompileRequest) GetDevice() uint32 {
@@ -1307,7 +1540,7 @@ type LoadKernelRequest struct {
 
 func (x *LoadKernelRequest) Reset() {
 	*x = LoadKernelRequest{}
-	mi := &file_plugin_proto_msgTypes[16]
+	mi := &file_plugin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1552,7 @@ func (x *LoadKernelRequest) String() string {
 func (*LoadKernelRequest) ProtoMessage() {}
 
 func (x *LoadKernelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[16]
+	mi := &file_plugin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1565,7 @@ func (x *LoadKernelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadKernelRequest.ProtoReflect.Descriptor instead.
 func (*LoadKernelRequest) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{16}
+	return file_plugin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LoadKernelRequest) GetId() uint64 {
@@ -1380,7 +1613,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_plugin_proto_msgTypes[17]
+	mi := &file_plugin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1625,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[17]
+	mi := &file_plugin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1638,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{17}
+	return file_plugin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Source) GetCode() []byte {
@@ -1477,7 +1710,7 @@ type CompileModuleRequest struct {
 
 func (x *CompileModuleRequest) Reset() {
 	*x = CompileModuleRequest{}
-	mi := &file_plugin_proto_msgTypes[18]
+	mi := &file_plugin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1489,7 +1722,7 @@ func (x *CompileModuleRequest) String() string {
 func (*CompileModuleRequest) ProtoMessage() {}
 
 func (x *CompileModuleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[18]
+	mi := &file_plugin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1502,7 +1735,7 @@ func (x *CompileModuleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompileModuleRequest.ProtoReflect.Descriptor instead.
 func (*CompileModuleRequest) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{18}
+	return file_plugin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CompileModuleRequest) GetDevice() uint32 {
@@ -1542,7 +1775,7 @@ type CompileModuleReply struct {
 
 func (x *CompileModuleReply) Reset() {
 	*x = CompileModuleReply{}
-	mi := &file_plugin_proto_msgTypes[19]
+	mi := &file_plugin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1554,7 +1787,7 @@ func (x *CompileModuleReply) String() string {
 func (*CompileModuleReply) ProtoMessage() {}
 
 func (x *CompileModuleReply) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[19]
+	mi := &file_plugin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1567,7 +1800,7 @@ func (x *CompileModuleReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompileModuleReply.ProtoReflect.Descriptor instead.
 func (*CompileModuleReply) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{19}
+	return file_plugin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CompileModuleReply) GetCached() bool {
@@ -1593,7 +1826,7 @@ type ModuleKernelRequest struct {
 
 func (x *ModuleKernelRequest) Reset() {
 	*x = ModuleKernelRequest{}
-	mi := &file_plugin_proto_msgTypes[20]
+	mi := &file_plugin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1605,7 +1838,7 @@ func (x *ModuleKernelRequest) String() string {
 func (*ModuleKernelRequest) ProtoMessage() {}
 
 func (x *ModuleKernelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[20]
+	mi := &file_plugin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1618,7 +1851,7 @@ func (x *ModuleKernelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModuleKernelRequest.ProtoReflect.Descriptor instead.
 func (*ModuleKernelRequest) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{20}
+	return file_plugin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ModuleKernelRequest) GetId() uint64 {
@@ -1689,7 +1922,7 @@ type GlobalRequest struct {
 
 func (x *GlobalRequest) Reset() {
 	*x = GlobalRequest{}
-	mi := &file_plugin_proto_msgTypes[21]
+	mi := &file_plugin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1701,7 +1934,7 @@ func (x *GlobalRequest) String() string {
 func (*GlobalRequest) ProtoMessage() {}
 
 func (x *GlobalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[21]
+	mi := &file_plugin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1714,7 +1947,7 @@ func (x *GlobalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GlobalRequest.ProtoReflect.Descriptor instead.
 func (*GlobalRequest) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{21}
+	return file_plugin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GlobalRequest) GetModule() uint64 {
@@ -1758,7 +1991,7 @@ type Signature struct {
 
 func (x *Signature) Reset() {
 	*x = Signature{}
-	mi := &file_plugin_proto_msgTypes[22]
+	mi := &file_plugin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1770,7 +2003,7 @@ func (x *Signature) String() string {
 func (*Signature) ProtoMessage() {}
 
 func (x *Signature) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[22]
+	mi := &file_plugin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1783,7 +2016,7 @@ func (x *Signature) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signature.ProtoReflect.Descriptor instead.
 func (*Signature) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{22}
+	return file_plugin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Signature) GetKnown() bool {
@@ -1883,7 +2116,7 @@ type PlanRequest struct {
 
 func (x *PlanRequest) Reset() {
 	*x = PlanRequest{}
-	mi := &file_plugin_proto_msgTypes[23]
+	mi := &file_plugin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1895,7 +2128,7 @@ func (x *PlanRequest) String() string {
 func (*PlanRequest) ProtoMessage() {}
 
 func (x *PlanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[23]
+	mi := &file_plugin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1908,7 +2141,7 @@ func (x *PlanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanRequest.ProtoReflect.Descriptor instead.
 func (*PlanRequest) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{23}
+	return file_plugin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *PlanRequest) GetId() uint64 {
@@ -1958,7 +2191,7 @@ type Needs struct {
 
 func (x *Needs) Reset() {
 	*x = Needs{}
-	mi := &file_plugin_proto_msgTypes[24]
+	mi := &file_plugin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1970,7 +2203,7 @@ func (x *Needs) String() string {
 func (*Needs) ProtoMessage() {}
 
 func (x *Needs) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[24]
+	mi := &file_plugin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1983,7 +2216,7 @@ func (x *Needs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Needs.ProtoReflect.Descriptor instead.
 func (*Needs) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{24}
+	return file_plugin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Needs) GetKnown() bool {
@@ -2018,7 +2251,7 @@ type SequenceRequest struct {
 
 func (x *SequenceRequest) Reset() {
 	*x = SequenceRequest{}
-	mi := &file_plugin_proto_msgTypes[25]
+	mi := &file_plugin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2030,7 +2263,7 @@ func (x *SequenceRequest) String() string {
 func (*SequenceRequest) ProtoMessage() {}
 
 func (x *SequenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[25]
+	mi := &file_plugin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2043,7 +2276,7 @@ func (x *SequenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SequenceRequest.ProtoReflect.Descriptor instead.
 func (*SequenceRequest) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{25}
+	return file_plugin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SequenceRequest) GetId() uint64 {
@@ -2076,7 +2309,7 @@ type SequenceReply struct {
 
 func (x *SequenceReply) Reset() {
 	*x = SequenceReply{}
-	mi := &file_plugin_proto_msgTypes[26]
+	mi := &file_plugin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2088,7 +2321,7 @@ func (x *SequenceReply) String() string {
 func (*SequenceReply) ProtoMessage() {}
 
 func (x *SequenceReply) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[26]
+	mi := &file_plugin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2101,7 +2334,7 @@ func (x *SequenceReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SequenceReply.ProtoReflect.Descriptor instead.
 func (*SequenceReply) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{26}
+	return file_plugin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SequenceReply) GetNative() bool {
@@ -2128,7 +2361,7 @@ type StreamRequest struct {
 
 func (x *StreamRequest) Reset() {
 	*x = StreamRequest{}
-	mi := &file_plugin_proto_msgTypes[27]
+	mi := &file_plugin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2140,7 +2373,7 @@ func (x *StreamRequest) String() string {
 func (*StreamRequest) ProtoMessage() {}
 
 func (x *StreamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[27]
+	mi := &file_plugin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2153,7 +2386,7 @@ func (x *StreamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamRequest.ProtoReflect.Descriptor instead.
 func (*StreamRequest) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{27}
+	return file_plugin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *StreamRequest) GetId() uint64 {
@@ -2213,7 +2446,7 @@ type OpenRequest struct {
 
 func (x *OpenRequest) Reset() {
 	*x = OpenRequest{}
-	mi := &file_plugin_proto_msgTypes[28]
+	mi := &file_plugin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2225,7 +2458,7 @@ func (x *OpenRequest) String() string {
 func (*OpenRequest) ProtoMessage() {}
 
 func (x *OpenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[28]
+	mi := &file_plugin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2238,7 +2471,7 @@ func (x *OpenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenRequest.ProtoReflect.Descriptor instead.
 func (*OpenRequest) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{28}
+	return file_plugin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *OpenRequest) GetId() uint64 {
@@ -2278,7 +2511,7 @@ type DestroyRequest struct {
 
 func (x *DestroyRequest) Reset() {
 	*x = DestroyRequest{}
-	mi := &file_plugin_proto_msgTypes[29]
+	mi := &file_plugin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2290,7 +2523,7 @@ func (x *DestroyRequest) String() string {
 func (*DestroyRequest) ProtoMessage() {}
 
 func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[29]
+	mi := &file_plugin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2303,7 +2536,7 @@ func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DestroyRequest.ProtoReflect.Descriptor instead.
 func (*DestroyRequest) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{29}
+	return file_plugin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DestroyRequest) GetId() uint64 {
@@ -2324,7 +2557,7 @@ type Capabilities_Operation struct {
 
 func (x *Capabilities_Operation) Reset() {
 	*x = Capabilities_Operation{}
-	mi := &file_plugin_proto_msgTypes[30]
+	mi := &file_plugin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2336,7 +2569,7 @@ func (x *Capabilities_Operation) String() string {
 func (*Capabilities_Operation) ProtoMessage() {}
 
 func (x *Capabilities_Operation) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[30]
+	mi := &file_plugin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2384,7 +2617,7 @@ type Capabilities_Fallback struct {
 
 func (x *Capabilities_Fallback) Reset() {
 	*x = Capabilities_Fallback{}
-	mi := &file_plugin_proto_msgTypes[31]
+	mi := &file_plugin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2396,7 +2629,7 @@ func (x *Capabilities_Fallback) String() string {
 func (*Capabilities_Fallback) ProtoMessage() {}
 
 func (x *Capabilities_Fallback) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[31]
+	mi := &file_plugin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2443,7 +2676,7 @@ type Source_Named struct {
 
 func (x *Source_Named) Reset() {
 	*x = Source_Named{}
-	mi := &file_plugin_proto_msgTypes[32]
+	mi := &file_plugin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2455,7 +2688,7 @@ func (x *Source_Named) String() string {
 func (*Source_Named) ProtoMessage() {}
 
 func (x *Source_Named) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[32]
+	mi := &file_plugin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2468,7 +2701,7 @@ func (x *Source_Named) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source_Named.ProtoReflect.Descriptor instead.
 func (*Source_Named) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{17, 0}
+	return file_plugin_proto_rawDescGZIP(), []int{19, 0}
 }
 
 func (x *Source_Named) GetName() []byte {
@@ -2501,7 +2734,7 @@ type ModuleKernelRequest_Constant struct {
 
 func (x *ModuleKernelRequest_Constant) Reset() {
 	*x = ModuleKernelRequest_Constant{}
-	mi := &file_plugin_proto_msgTypes[33]
+	mi := &file_plugin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2513,7 +2746,7 @@ func (x *ModuleKernelRequest_Constant) String() string {
 func (*ModuleKernelRequest_Constant) ProtoMessage() {}
 
 func (x *ModuleKernelRequest_Constant) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[33]
+	mi := &file_plugin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2526,7 +2759,7 @@ func (x *ModuleKernelRequest_Constant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModuleKernelRequest_Constant.ProtoReflect.Descriptor instead.
 func (*ModuleKernelRequest_Constant) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{20, 0}
+	return file_plugin_proto_rawDescGZIP(), []int{22, 0}
 }
 
 func (x *ModuleKernelRequest_Constant) GetId() uint32 {
@@ -2617,7 +2850,7 @@ type ModuleKernelRequest_Block struct {
 
 func (x *ModuleKernelRequest_Block) Reset() {
 	*x = ModuleKernelRequest_Block{}
-	mi := &file_plugin_proto_msgTypes[34]
+	mi := &file_plugin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2629,7 +2862,7 @@ func (x *ModuleKernelRequest_Block) String() string {
 func (*ModuleKernelRequest_Block) ProtoMessage() {}
 
 func (x *ModuleKernelRequest_Block) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[34]
+	mi := &file_plugin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2642,7 +2875,7 @@ func (x *ModuleKernelRequest_Block) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModuleKernelRequest_Block.ProtoReflect.Descriptor instead.
 func (*ModuleKernelRequest_Block) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{20, 1}
+	return file_plugin_proto_rawDescGZIP(), []int{22, 1}
 }
 
 func (x *ModuleKernelRequest_Block) GetThreads() *Dim {
@@ -2666,13 +2899,15 @@ type Signature_Param struct {
 	Access        uint32                 `protobuf:"varint,3,opt,name=access,proto3" json:"access,omitempty"`
 	Set           uint32                 `protobuf:"varint,4,opt,name=set,proto3" json:"set,omitempty"`
 	Binding       uint32                 `protobuf:"varint,5,opt,name=binding,proto3" json:"binding,omitempty"`
+	Format        string                 `protobuf:"bytes,6,opt,name=format,proto3" json:"format,omitempty"`
+	Integer       bool                   `protobuf:"varint,7,opt,name=integer,proto3" json:"integer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Signature_Param) Reset() {
 	*x = Signature_Param{}
-	mi := &file_plugin_proto_msgTypes[35]
+	mi := &file_plugin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2684,7 +2919,7 @@ func (x *Signature_Param) String() string {
 func (*Signature_Param) ProtoMessage() {}
 
 func (x *Signature_Param) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[35]
+	mi := &file_plugin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2697,7 +2932,7 @@ func (x *Signature_Param) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signature_Param.ProtoReflect.Descriptor instead.
 func (*Signature_Param) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{22, 0}
+	return file_plugin_proto_rawDescGZIP(), []int{24, 0}
 }
 
 func (x *Signature_Param) GetKind() uint32 {
@@ -2735,6 +2970,20 @@ func (x *Signature_Param) GetBinding() uint32 {
 	return 0
 }
 
+func (x *Signature_Param) GetFormat() string {
+	if x != nil {
+		return x.Format
+	}
+	return ""
+}
+
+func (x *Signature_Param) GetInteger() bool {
+	if x != nil {
+		return x.Integer
+	}
+	return false
+}
+
 type Needs_Operand struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -2747,7 +2996,7 @@ type Needs_Operand struct {
 
 func (x *Needs_Operand) Reset() {
 	*x = Needs_Operand{}
-	mi := &file_plugin_proto_msgTypes[36]
+	mi := &file_plugin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2759,7 +3008,7 @@ func (x *Needs_Operand) String() string {
 func (*Needs_Operand) ProtoMessage() {}
 
 func (x *Needs_Operand) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[36]
+	mi := &file_plugin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2772,7 +3021,7 @@ func (x *Needs_Operand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Needs_Operand.ProtoReflect.Descriptor instead.
 func (*Needs_Operand) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{24, 0}
+	return file_plugin_proto_rawDescGZIP(), []int{26, 0}
 }
 
 func (x *Needs_Operand) GetName() string {
@@ -2829,8 +3078,7 @@ const file_plugin_proto_rawDesc = "" +
 	"\x03Dim\x12\f\n" +
 	"\x01x\x18\x01 \x01(\rR\x01x\x12\f\n" +
 	"\x01y\x18\x02 \x01(\rR\x01y\x12\f\n" +
-	"\x01z\x18\x03 \x01(\rR\x01z\"\xcb\n" +
-	"\n" +
+	"\x01z\x18\x03 \x01(\rR\x01z\"\xa4\v\n" +
 	"\fCapabilities\x12 \n" +
 	"\vgranularity\x18\x01 \x01(\x03R\vgranularity\x12%\n" +
 	"\x0edevice_exports\x18\x02 \x03(\tR\rdeviceExports\x12%\n" +
@@ -2867,7 +3115,10 @@ const file_plugin_proto_rawDesc = "" +
 	"operations\x12/\n" +
 	"\x13operation_libraries\x18\x1b \x01(\bR\x12operationLibraries\x12%\n" +
 	"\x0emax_allocation\x18\x1c \x01(\x03R\rmaxAllocation\x12F\n" +
-	"\tfallbacks\x18\x1d \x03(\v2(.gpuhost.plugin.v1.Capabilities.FallbackR\tfallbacks\x1aV\n" +
+	"\tfallbacks\x18\x1d \x03(\v2(.gpuhost.plugin.v1.Capabilities.FallbackR\tfallbacks\x12\x18\n" +
+	"\aregions\x18\x1e \x01(\bR\aregions\x12%\n" +
+	"\x0enative_regions\x18\x1f \x01(\bR\rnativeRegions\x12\x16\n" +
+	"\x06images\x18  \x01(\bR\x06images\x1aV\n" +
 	"\tOperation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tserved_by\x18\x02 \x01(\tR\bservedBy\x12\x18\n" +
@@ -2875,7 +3126,7 @@ const file_plugin_proto_rawDesc = "" +
 	"\bFallback\x12\x12\n" +
 	"\x04lost\x18\x01 \x01(\tR\x04lost\x12\x18\n" +
 	"\ainstead\x18\x02 \x01(\tR\ainstead\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xa0\x02\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xd6\x02\n" +
 	"\x06Handle\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12'\n" +
 	"\x0fallocation_size\x18\x02 \x01(\x03R\x0eallocationSize\x12\x16\n" +
@@ -2890,7 +3141,27 @@ const file_plugin_proto_rawDesc = "" +
 	"deviceUuid\x12\x1f\n" +
 	"\vdriver_uuid\x18\n" +
 	" \x01(\fR\n" +
-	"driverUuid\"\xd7\x01\n" +
+	"driverUuid\x124\n" +
+	"\x05image\x18\v \x01(\v2\x1e.gpuhost.plugin.v1.ImageLayoutR\x05image\"\xb3\x02\n" +
+	"\vImageLayout\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\tR\x06format\x12\x14\n" +
+	"\x05width\x18\x02 \x01(\rR\x05width\x12\x16\n" +
+	"\x06height\x18\x03 \x01(\rR\x06height\x12\x14\n" +
+	"\x05pitch\x18\x04 \x01(\x03R\x05pitch\x12\x12\n" +
+	"\x04size\x18\x05 \x01(\x03R\x04size\x12\x1c\n" +
+	"\talignment\x18\x06 \x01(\x03R\talignment\x12\x18\n" +
+	"\astorage\x18\a \x01(\bR\astorage\x12\x18\n" +
+	"\asampled\x18\b \x01(\bR\asampled\x12\x1a\n" +
+	"\bfiltered\x18\t \x01(\bR\bfiltered\x12#\n" +
+	"\rvulkan_format\x18\n" +
+	" \x01(\rR\fvulkanFormat\x12!\n" +
+	"\fvulkan_usage\x18\v \x01(\rR\vvulkanUsage\"\x9e\x01\n" +
+	"\fImageRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
+	"\x06device\x18\x02 \x01(\rR\x06device\x126\n" +
+	"\x06layout\x18\x03 \x01(\v2\x1e.gpuhost.plugin.v1.ImageLayoutR\x06layout\x12\x16\n" +
+	"\x06memory\x18\x04 \x01(\x04R\x06memory\x12\x16\n" +
+	"\x06offset\x18\x05 \x01(\x03R\x06offset\"\xd7\x01\n" +
 	"\fAllocRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06device\x18\x02 \x01(\rR\x06device\x12\x12\n" +
@@ -2978,7 +3249,7 @@ const file_plugin_proto_rawDesc = "" +
 	"\rGlobalRequest\x12\x16\n" +
 	"\x06module\x18\x01 \x01(\x04R\x06module\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x19\n" +
-	"\bvalue_fd\x18\x03 \x01(\x04R\avalueFd\"\xe2\x04\n" +
+	"\bvalue_fd\x18\x03 \x01(\x04R\avalueFd\"\x95\x05\n" +
 	"\tSignature\x12\x14\n" +
 	"\x05known\x18\x01 \x01(\bR\x05known\x12:\n" +
 	"\x06params\x18\x02 \x03(\v2\".gpuhost.plugin.v1.Signature.ParamR\x06params\x12\x1a\n" +
@@ -2993,13 +3264,15 @@ const file_plugin_proto_rawDesc = "" +
 	"\tper_block\x18\n" +
 	" \x01(\bR\bperBlock\x12.\n" +
 	"\x13max_resident_blocks\x18\v \x01(\rR\x11maxResidentBlocks\x120\n" +
-	"\acluster\x18\f \x01(\v2\x16.gpuhost.plugin.v1.DimR\acluster\x1as\n" +
+	"\acluster\x18\f \x01(\v2\x16.gpuhost.plugin.v1.DimR\acluster\x1a\xa5\x01\n" +
 	"\x05Param\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\rR\x04kind\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\rR\x04size\x12\x16\n" +
 	"\x06access\x18\x03 \x01(\rR\x06access\x12\x10\n" +
 	"\x03set\x18\x04 \x01(\rR\x03set\x12\x18\n" +
-	"\abinding\x18\x05 \x01(\rR\abinding\"\xa4\x01\n" +
+	"\abinding\x18\x05 \x01(\rR\abinding\x12\x16\n" +
+	"\x06format\x18\x06 \x01(\tR\x06format\x12\x18\n" +
+	"\ainteger\x18\a \x01(\bR\ainteger\"\xa4\x01\n" +
 	"\vPlanRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06device\x18\x02 \x01(\rR\x06device\x12\x12\n" +
@@ -3039,7 +3312,7 @@ const file_plugin_proto_rawDesc = "" +
 	"\tobject_fd\x18\x03 \x01(\x04R\bobjectFd\x12\x16\n" +
 	"\x06stream\x18\x04 \x01(\x04R\x06stream\" \n" +
 	"\x0eDestroyRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id2\x91\x0f\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id2\xa8\x10\n" +
 	"\x06Plugin\x12F\n" +
 	"\bDescribe\x12\x18.gpuhost.plugin.v1.Empty\x1a .gpuhost.plugin.v1.DescribeReply\x12:\n" +
 	"\x04Ping\x12\x18.gpuhost.plugin.v1.Empty\x1a\x18.gpuhost.plugin.v1.Empty\x12>\n" +
@@ -3066,7 +3339,9 @@ const file_plugin_proto_rawDesc = "" +
 	"\fModuleKernel\x12&.gpuhost.plugin.v1.ModuleKernelRequest\x1a\x1c.gpuhost.plugin.v1.Signature\x12G\n" +
 	"\tGetGlobal\x12 .gpuhost.plugin.v1.GlobalRequest\x1a\x18.gpuhost.plugin.v1.Empty\x12G\n" +
 	"\tSetGlobal\x12 .gpuhost.plugin.v1.GlobalRequest\x1a\x18.gpuhost.plugin.v1.Empty\x12@\n" +
-	"\x04Plan\x12\x1e.gpuhost.plugin.v1.PlanRequest\x1a\x18.gpuhost.plugin.v1.Needs\x12H\n" +
+	"\x04Plan\x12\x1e.gpuhost.plugin.v1.PlanRequest\x1a\x18.gpuhost.plugin.v1.Needs\x12N\n" +
+	"\vLayOutImage\x12\x1f.gpuhost.plugin.v1.ImageRequest\x1a\x1e.gpuhost.plugin.v1.ImageLayout\x12E\n" +
+	"\bNewImage\x12\x1f.gpuhost.plugin.v1.ImageRequest\x1a\x18.gpuhost.plugin.v1.Empty\x12H\n" +
 	"\n" +
 	"OpenStream\x12 .gpuhost.plugin.v1.StreamRequest\x1a\x18.gpuhost.plugin.v1.Empty\x12I\n" +
 	"\rWatchTimeline\x12\x1e.gpuhost.plugin.v1.OpenRequest\x1a\x18.gpuhost.plugin.v1.Empty\x12H\n" +
@@ -3086,7 +3361,7 @@ func file_plugin_proto_rawDescGZIP() []byte {
 	return file_plugin_proto_rawDescData
 }
 
-var file_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_plugin_proto_goTypes = []any{
 	(*Empty)(nil),                        // 0: gpuhost.plugin.v1.Empty
 	(*Number)(nil),                       // 1: gpuhost.plugin.v1.Number
@@ -3097,111 +3372,119 @@ var file_plugin_proto_goTypes = []any{
 	(*Dim)(nil),                          // 6: gpuhost.plugin.v1.Dim
 	(*Capabilities)(nil),                 // 7: gpuhost.plugin.v1.Capabilities
 	(*Handle)(nil),                       // 8: gpuhost.plugin.v1.Handle
-	(*AllocRequest)(nil),                 // 9: gpuhost.plugin.v1.AllocRequest
-	(*ImportRequest)(nil),                // 10: gpuhost.plugin.v1.ImportRequest
-	(*AdmitRequest)(nil),                 // 11: gpuhost.plugin.v1.AdmitRequest
-	(*MemoryReply)(nil),                  // 12: gpuhost.plugin.v1.MemoryReply
-	(*StartFreeReply)(nil),               // 13: gpuhost.plugin.v1.StartFreeReply
-	(*Range)(nil),                        // 14: gpuhost.plugin.v1.Range
-	(*CompileRequest)(nil),               // 15: gpuhost.plugin.v1.CompileRequest
-	(*LoadKernelRequest)(nil),            // 16: gpuhost.plugin.v1.LoadKernelRequest
-	(*Source)(nil),                       // 17: gpuhost.plugin.v1.Source
-	(*CompileModuleRequest)(nil),         // 18: gpuhost.plugin.v1.CompileModuleRequest
-	(*CompileModuleReply)(nil),           // 19: gpuhost.plugin.v1.CompileModuleReply
-	(*ModuleKernelRequest)(nil),          // 20: gpuhost.plugin.v1.ModuleKernelRequest
-	(*GlobalRequest)(nil),                // 21: gpuhost.plugin.v1.GlobalRequest
-	(*Signature)(nil),                    // 22: gpuhost.plugin.v1.Signature
-	(*PlanRequest)(nil),                  // 23: gpuhost.plugin.v1.PlanRequest
-	(*Needs)(nil),                        // 24: gpuhost.plugin.v1.Needs
-	(*SequenceRequest)(nil),              // 25: gpuhost.plugin.v1.SequenceRequest
-	(*SequenceReply)(nil),                // 26: gpuhost.plugin.v1.SequenceReply
-	(*StreamRequest)(nil),                // 27: gpuhost.plugin.v1.StreamRequest
-	(*OpenRequest)(nil),                  // 28: gpuhost.plugin.v1.OpenRequest
-	(*DestroyRequest)(nil),               // 29: gpuhost.plugin.v1.DestroyRequest
-	(*Capabilities_Operation)(nil),       // 30: gpuhost.plugin.v1.Capabilities.Operation
-	(*Capabilities_Fallback)(nil),        // 31: gpuhost.plugin.v1.Capabilities.Fallback
-	(*Source_Named)(nil),                 // 32: gpuhost.plugin.v1.Source.Named
-	(*ModuleKernelRequest_Constant)(nil), // 33: gpuhost.plugin.v1.ModuleKernelRequest.Constant
-	(*ModuleKernelRequest_Block)(nil),    // 34: gpuhost.plugin.v1.ModuleKernelRequest.Block
-	(*Signature_Param)(nil),              // 35: gpuhost.plugin.v1.Signature.Param
-	(*Needs_Operand)(nil),                // 36: gpuhost.plugin.v1.Needs.Operand
+	(*ImageLayout)(nil),                  // 9: gpuhost.plugin.v1.ImageLayout
+	(*ImageRequest)(nil),                 // 10: gpuhost.plugin.v1.ImageRequest
+	(*AllocRequest)(nil),                 // 11: gpuhost.plugin.v1.AllocRequest
+	(*ImportRequest)(nil),                // 12: gpuhost.plugin.v1.ImportRequest
+	(*AdmitRequest)(nil),                 // 13: gpuhost.plugin.v1.AdmitRequest
+	(*MemoryReply)(nil),                  // 14: gpuhost.plugin.v1.MemoryReply
+	(*StartFreeReply)(nil),               // 15: gpuhost.plugin.v1.StartFreeReply
+	(*Range)(nil),                        // 16: gpuhost.plugin.v1.Range
+	(*CompileRequest)(nil),               // 17: gpuhost.plugin.v1.CompileRequest
+	(*LoadKernelRequest)(nil),            // 18: gpuhost.plugin.v1.LoadKernelRequest
+	(*Source)(nil),                       // 19: gpuhost.plugin.v1.Source
+	(*CompileModuleRequest)(nil),         // 20: gpuhost.plugin.v1.CompileModuleRequest
+	(*CompileModuleReply)(nil),           // 21: gpuhost.plugin.v1.CompileModuleReply
+	(*ModuleKernelRequest)(nil),          // 22: gpuhost.plugin.v1.ModuleKernelRequest
+	(*GlobalRequest)(nil),                // 23: gpuhost.plugin.v1.GlobalRequest
+	(*Signature)(nil),                    // 24: gpuhost.plugin.v1.Signature
+	(*PlanRequest)(nil),                  // 25: gpuhost.plugin.v1.PlanRequest
+	(*Needs)(nil),                        // 26: gpuhost.plugin.v1.Needs
+	(*SequenceRequest)(nil),              // 27: gpuhost.plugin.v1.SequenceRequest
+	(*SequenceReply)(nil),                // 28: gpuhost.plugin.v1.SequenceReply
+	(*StreamRequest)(nil),                // 29: gpuhost.plugin.v1.StreamRequest
+	(*OpenRequest)(nil),                  // 30: gpuhost.plugin.v1.OpenRequest
+	(*DestroyRequest)(nil),               // 31: gpuhost.plugin.v1.DestroyRequest
+	(*Capabilities_Operation)(nil),       // 32: gpuhost.plugin.v1.Capabilities.Operation
+	(*Capabilities_Fallback)(nil),        // 33: gpuhost.plugin.v1.Capabilities.Fallback
+	(*Source_Named)(nil),                 // 34: gpuhost.plugin.v1.Source.Named
+	(*ModuleKernelRequest_Constant)(nil), // 35: gpuhost.plugin.v1.ModuleKernelRequest.Constant
+	(*ModuleKernelRequest_Block)(nil),    // 36: gpuhost.plugin.v1.ModuleKernelRequest.Block
+	(*Signature_Param)(nil),              // 37: gpuhost.plugin.v1.Signature.Param
+	(*Needs_Operand)(nil),                // 38: gpuhost.plugin.v1.Needs.Operand
 }
 var file_plugin_proto_depIdxs = []int32{
 	4,  // 0: gpuhost.plugin.v1.DescribeReply.devices:type_name -> gpuhost.plugin.v1.DeviceInfo
 	6,  // 1: gpuhost.plugin.v1.Capabilities.max_blocks:type_name -> gpuhost.plugin.v1.Dim
 	6,  // 2: gpuhost.plugin.v1.Capabilities.max_threads:type_name -> gpuhost.plugin.v1.Dim
-	30, // 3: gpuhost.plugin.v1.Capabilities.operations:type_name -> gpuhost.plugin.v1.Capabilities.Operation
-	31, // 4: gpuhost.plugin.v1.Capabilities.fallbacks:type_name -> gpuhost.plugin.v1.Capabilities.Fallback
-	8,  // 5: gpuhost.plugin.v1.ImportRequest.handle:type_name -> gpuhost.plugin.v1.Handle
-	8,  // 6: gpuhost.plugin.v1.MemoryReply.handle:type_name -> gpuhost.plugin.v1.Handle
-	32, // 7: gpuhost.plugin.v1.Source.defines:type_name -> gpuhost.plugin.v1.Source.Named
-	32, // 8: gpuhost.plugin.v1.Source.headers:type_name -> gpuhost.plugin.v1.Source.Named
-	33, // 9: gpuhost.plugin.v1.ModuleKernelRequest.constants:type_name -> gpuhost.plugin.v1.ModuleKernelRequest.Constant
-	6,  // 10: gpuhost.plugin.v1.ModuleKernelRequest.cluster:type_name -> gpuhost.plugin.v1.Dim
-	34, // 11: gpuhost.plugin.v1.ModuleKernelRequest.block:type_name -> gpuhost.plugin.v1.ModuleKernelRequest.Block
-	35, // 12: gpuhost.plugin.v1.Signature.params:type_name -> gpuhost.plugin.v1.Signature.Param
-	6,  // 13: gpuhost.plugin.v1.Signature.threads:type_name -> gpuhost.plugin.v1.Dim
-	6,  // 14: gpuhost.plugin.v1.Signature.cluster:type_name -> gpuhost.plugin.v1.Dim
-	32, // 15: gpuhost.plugin.v1.PlanRequest.attributes:type_name -> gpuhost.plugin.v1.Source.Named
-	36, // 16: gpuhost.plugin.v1.Needs.operands:type_name -> gpuhost.plugin.v1.Needs.Operand
-	6,  // 17: gpuhost.plugin.v1.ModuleKernelRequest.Block.threads:type_name -> gpuhost.plugin.v1.Dim
-	0,  // 18: gpuhost.plugin.v1.Plugin.Describe:input_type -> gpuhost.plugin.v1.Empty
-	0,  // 19: gpuhost.plugin.v1.Plugin.Ping:input_type -> gpuhost.plugin.v1.Empty
-	0,  // 20: gpuhost.plugin.v1.Plugin.Shutdown:input_type -> gpuhost.plugin.v1.Empty
-	5,  // 21: gpuhost.plugin.v1.Plugin.OpenDevice:input_type -> gpuhost.plugin.v1.DeviceRequest
-	5,  // 22: gpuhost.plugin.v1.Plugin.FreeMemory:input_type -> gpuhost.plugin.v1.DeviceRequest
-	9,  // 23: gpuhost.plugin.v1.Plugin.Alloc:input_type -> gpuhost.plugin.v1.AllocRequest
-	10, // 24: gpuhost.plugin.v1.Plugin.Import:input_type -> gpuhost.plugin.v1.ImportRequest
-	11, // 25: gpuhost.plugin.v1.Plugin.Admit:input_type -> gpuhost.plugin.v1.AdmitRequest
-	14, // 26: gpuhost.plugin.v1.Plugin.Flush:input_type -> gpuhost.plugin.v1.Range
-	14, // 27: gpuhost.plugin.v1.Plugin.Invalidate:input_type -> gpuhost.plugin.v1.Range
-	14, // 28: gpuhost.plugin.v1.Plugin.LoadWord:input_type -> gpuhost.plugin.v1.Range
-	29, // 29: gpuhost.plugin.v1.Plugin.StartFree:input_type -> gpuhost.plugin.v1.DestroyRequest
-	15, // 30: gpuhost.plugin.v1.Plugin.Compile:input_type -> gpuhost.plugin.v1.CompileRequest
-	16, // 31: gpuhost.plugin.v1.Plugin.LoadKernel:input_type -> gpuhost.plugin.v1.LoadKernelRequest
-	25, // 32: gpuhost.plugin.v1.Plugin.NewSequence:input_type -> gpuhost.plugin.v1.SequenceRequest
-	18, // 33: gpuhost.plugin.v1.Plugin.CompileModule:input_type -> gpuhost.plugin.v1.CompileModuleRequest
-	28, // 34: gpuhost.plugin.v1.Plugin.LoadModule:input_type -> gpuhost.plugin.v1.OpenRequest
-	20, // 35: gpuhost.plugin.v1.Plugin.ModuleKernel:input_type -> gpuhost.plugin.v1.ModuleKernelRequest
-	21, // 36: gpuhost.plugin.v1.Plugin.GetGlobal:input_type -> gpuhost.plugin.v1.GlobalRequest
-	21, // 37: gpuhost.plugin.v1.Plugin.SetGlobal:input_type -> gpuhost.plugin.v1.GlobalRequest
-	23, // 38: gpuhost.plugin.v1.Plugin.Plan:input_type -> gpuhost.plugin.v1.PlanRequest
-	27, // 39: gpuhost.plugin.v1.Plugin.OpenStream:input_type -> gpuhost.plugin.v1.StreamRequest
-	28, // 40: gpuhost.plugin.v1.Plugin.WatchTimeline:input_type -> gpuhost.plugin.v1.OpenRequest
-	28, // 41: gpuhost.plugin.v1.Plugin.NewSemaphore:input_type -> gpuhost.plugin.v1.OpenRequest
-	28, // 42: gpuhost.plugin.v1.Plugin.ImportSemaphore:input_type -> gpuhost.plugin.v1.OpenRequest
-	29, // 43: gpuhost.plugin.v1.Plugin.Destroy:input_type -> gpuhost.plugin.v1.DestroyRequest
-	3,  // 44: gpuhost.plugin.v1.Plugin.Describe:output_type -> gpuhost.plugin.v1.DescribeReply
-	0,  // 45: gpuhost.plugin.v1.Plugin.Ping:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 46: gpuhost.plugin.v1.Plugin.Shutdown:output_type -> gpuhost.plugin.v1.Empty
-	7,  // 47: gpuhost.plugin.v1.Plugin.OpenDevice:output_type -> gpuhost.plugin.v1.Capabilities
-	1,  // 48: gpuhost.plugin.v1.Plugin.FreeMemory:output_type -> gpuhost.plugin.v1.Number
-	12, // 49: gpuhost.plugin.v1.Plugin.Alloc:output_type -> gpuhost.plugin.v1.MemoryReply
-	12, // 50: gpuhost.plugin.v1.Plugin.Import:output_type -> gpuhost.plugin.v1.MemoryReply
-	12, // 51: gpuhost.plugin.v1.Plugin.Admit:output_type -> gpuhost.plugin.v1.MemoryReply
-	0,  // 52: gpuhost.plugin.v1.Plugin.Flush:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 53: gpuhost.plugin.v1.Plugin.Invalidate:output_type -> gpuhost.plugin.v1.Empty
-	1,  // 54: gpuhost.plugin.v1.Plugin.LoadWord:output_type -> gpuhost.plugin.v1.Number
-	13, // 55: gpuhost.plugin.v1.Plugin.StartFree:output_type -> gpuhost.plugin.v1.StartFreeReply
-	0,  // 56: gpuhost.plugin.v1.Plugin.Compile:output_type -> gpuhost.plugin.v1.Empty
-	22, // 57: gpuhost.plugin.v1.Plugin.LoadKernel:output_type -> gpuhost.plugin.v1.Signature
-	26, // 58: gpuhost.plugin.v1.Plugin.NewSequence:output_type -> gpuhost.plugin.v1.SequenceReply
-	19, // 59: gpuhost.plugin.v1.Plugin.CompileModule:output_type -> gpuhost.plugin.v1.CompileModuleReply
-	0,  // 60: gpuhost.plugin.v1.Plugin.LoadModule:output_type -> gpuhost.plugin.v1.Empty
-	22, // 61: gpuhost.plugin.v1.Plugin.ModuleKernel:output_type -> gpuhost.plugin.v1.Signature
-	0,  // 62: gpuhost.plugin.v1.Plugin.GetGlobal:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 63: gpuhost.plugin.v1.Plugin.SetGlobal:output_type -> gpuhost.plugin.v1.Empty
-	24, // 64: gpuhost.plugin.v1.Plugin.Plan:output_type -> gpuhost.plugin.v1.Needs
-	0,  // 65: gpuhost.plugin.v1.Plugin.OpenStream:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 66: gpuhost.plugin.v1.Plugin.WatchTimeline:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 67: gpuhost.plugin.v1.Plugin.NewSemaphore:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 68: gpuhost.plugin.v1.Plugin.ImportSemaphore:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 69: gpuhost.plugin.v1.Plugin.Destroy:output_type -> gpuhost.plugin.v1.Empty
-	44, // [44:70] is the sub-list for method output_type
-	18, // [18:44] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	32, // 3: gpuhost.plugin.v1.Capabilities.operations:type_name -> gpuhost.plugin.v1.Capabilities.Operation
+	33, // 4: gpuhost.plugin.v1.Capabilities.fallbacks:type_name -> gpuhost.plugin.v1.Capabilities.Fallback
+	9,  // 5: gpuhost.plugin.v1.Handle.image:type_name -> gpuhost.plugin.v1.ImageLayout
+	9,  // 6: gpuhost.plugin.v1.ImageRequest.layout:type_name -> gpuhost.plugin.v1.ImageLayout
+	8,  // 7: gpuhost.plugin.v1.ImportRequest.handle:type_name -> gpuhost.plugin.v1.Handle
+	8,  // 8: gpuhost.plugin.v1.MemoryReply.handle:type_name -> gpuhost.plugin.v1.Handle
+	34, // 9: gpuhost.plugin.v1.Source.defines:type_name -> gpuhost.plugin.v1.Source.Named
+	34, // 10: gpuhost.plugin.v1.Source.headers:type_name -> gpuhost.plugin.v1.Source.Named
+	35, // 11: gpuhost.plugin.v1.ModuleKernelRequest.constants:type_name -> gpuhost.plugin.v1.ModuleKernelRequest.Constant
+	6,  // 12: gpuhost.plugin.v1.ModuleKernelRequest.cluster:type_name -> gpuhost.plugin.v1.Dim
+	36, // 13: gpuhost.plugin.v1.ModuleKernelRequest.block:type_name -> gpuhost.plugin.v1.ModuleKernelRequest.Block
+	37, // 14: gpuhost.plugin.v1.Signature.params:type_name -> gpuhost.plugin.v1.Signature.Param
+	6,  // 15: gpuhost.plugin.v1.Signature.threads:type_name -> gpuhost.plugin.v1.Dim
+	6,  // 16: gpuhost.plugin.v1.Signature.cluster:type_name -> gpuhost.plugin.v1.Dim
+	34, // 17: gpuhost.plugin.v1.PlanRequest.attributes:type_name -> gpuhost.plugin.v1.Source.Named
+	38, // 18: gpuhost.plugin.v1.Needs.operands:type_name -> gpuhost.plugin.v1.Needs.Operand
+	6,  // 19: gpuhost.plugin.v1.ModuleKernelRequest.Block.threads:type_name -> gpuhost.plugin.v1.Dim
+	0,  // 20: gpuhost.plugin.v1.Plugin.Describe:input_type -> gpuhost.plugin.v1.Empty
+	0,  // 21: gpuhost.plugin.v1.Plugin.Ping:input_type -> gpuhost.plugin.v1.Empty
+	0,  // 22: gpuhost.plugin.v1.Plugin.Shutdown:input_type -> gpuhost.plugin.v1.Empty
+	5,  // 23: gpuhost.plugin.v1.Plugin.OpenDevice:input_type -> gpuhost.plugin.v1.DeviceRequest
+	5,  // 24: gpuhost.plugin.v1.Plugin.FreeMemory:input_type -> gpuhost.plugin.v1.DeviceRequest
+	11, // 25: gpuhost.plugin.v1.Plugin.Alloc:input_type -> gpuhost.plugin.v1.AllocRequest
+	12, // 26: gpuhost.plugin.v1.Plugin.Import:input_type -> gpuhost.plugin.v1.ImportRequest
+	13, // 27: gpuhost.plugin.v1.Plugin.Admit:input_type -> gpuhost.plugin.v1.AdmitRequest
+	16, // 28: gpuhost.plugin.v1.Plugin.Flush:input_type -> gpuhost.plugin.v1.Range
+	16, // 29: gpuhost.plugin.v1.Plugin.Invalidate:input_type -> gpuhost.plugin.v1.Range
+	16, // 30: gpuhost.plugin.v1.Plugin.LoadWord:input_type -> gpuhost.plugin.v1.Range
+	31, // 31: gpuhost.plugin.v1.Plugin.StartFree:input_type -> gpuhost.plugin.v1.DestroyRequest
+	17, // 32: gpuhost.plugin.v1.Plugin.Compile:input_type -> gpuhost.plugin.v1.CompileRequest
+	18, // 33: gpuhost.plugin.v1.Plugin.LoadKernel:input_type -> gpuhost.plugin.v1.LoadKernelRequest
+	27, // 34: gpuhost.plugin.v1.Plugin.NewSequence:input_type -> gpuhost.plugin.v1.SequenceRequest
+	20, // 35: gpuhost.plugin.v1.Plugin.CompileModule:input_type -> gpuhost.plugin.v1.CompileModuleRequest
+	30, // 36: gpuhost.plugin.v1.Plugin.LoadModule:input_type -> gpuhost.plugin.v1.OpenRequest
+	22, // 37: gpuhost.plugin.v1.Plugin.ModuleKernel:input_type -> gpuhost.plugin.v1.ModuleKernelRequest
+	23, // 38: gpuhost.plugin.v1.Plugin.GetGlobal:input_type -> gpuhost.plugin.v1.GlobalRequest
+	23, // 39: gpuhost.plugin.v1.Plugin.SetGlobal:input_type -> gpuhost.plugin.v1.GlobalRequest
+	25, // 40: gpuhost.plugin.v1.Plugin.Plan:input_type -> gpuhost.plugin.v1.PlanRequest
+	10, // 41: gpuhost.plugin.v1.Plugin.LayOutImage:input_type -> gpuhost.plugin.v1.ImageRequest
+	10, // 42: gpuhost.plugin.v1.Plugin.NewImage:input_type -> gpuhost.plugin.v1.ImageRequest
+	29, // 43: gpuhost.plugin.v1.Plugin.OpenStream:input_type -> gpuhost.plugin.v1.StreamRequest
+	30, // 44: gpuhost.plugin.v1.Plugin.WatchTimeline:input_type -> gpuhost.plugin.v1.OpenRequest
+	30, // 45: gpuhost.plugin.v1.Plugin.NewSemaphore:input_type -> gpuhost.plugin.v1.OpenRequest
+	30, // 46: gpuhost.plugin.v1.Plugin.ImportSemaphore:input_type -> gpuhost.plugin.v1.OpenRequest
+	31, // 47: gpuhost.plugin.v1.Plugin.Destroy:input_type -> gpuhost.plugin.v1.DestroyRequest
+	3,  // 48: gpuhost.plugin.v1.Plugin.Describe:output_type -> gpuhost.plugin.v1.DescribeReply
+	0,  // 49: gpuhost.plugin.v1.Plugin.Ping:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 50: gpuhost.plugin.v1.Plugin.Shutdown:output_type -> gpuhost.plugin.v1.Empty
+	7,  // 51: gpuhost.plugin.v1.Plugin.OpenDevice:output_type -> gpuhost.plugin.v1.Capabilities
+	1,  // 52: gpuhost.plugin.v1.Plugin.FreeMemory:output_type -> gpuhost.plugin.v1.Number
+	14, // 53: gpuhost.plugin.v1.Plugin.Alloc:output_type -> gpuhost.plugin.v1.MemoryReply
+	14, // 54: gpuhost.plugin.v1.Plugin.Import:output_type -> gpuhost.plugin.v1.MemoryReply
+	14, // 55: gpuhost.plugin.v1.Plugin.Admit:output_type -> gpuhost.plugin.v1.MemoryReply
+	0,  // 56: gpuhost.plugin.v1.Plugin.Flush:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 57: gpuhost.plugin.v1.Plugin.Invalidate:output_type -> gpuhost.plugin.v1.Empty
+	1,  // 58: gpuhost.plugin.v1.Plugin.LoadWord:output_type -> gpuhost.plugin.v1.Number
+	15, // 59: gpuhost.plugin.v1.Plugin.StartFree:output_type -> gpuhost.plugin.v1.StartFreeReply
+	0,  // 60: gpuhost.plugin.v1.Plugin.Compile:output_type -> gpuhost.plugin.v1.Empty
+	24, // 61: gpuhost.plugin.v1.Plugin.LoadKernel:output_type -> gpuhost.plugin.v1.Signature
+	28, // 62: gpuhost.plugin.v1.Plugin.NewSequence:output_type -> gpuhost.plugin.v1.SequenceReply
+	21, // 63: gpuhost.plugin.v1.Plugin.CompileModule:output_type -> gpuhost.plugin.v1.CompileModuleReply
+	0,  // 64: gpuhost.plugin.v1.Plugin.LoadModule:output_type -> gpuhost.plugin.v1.Empty
+	24, // 65: gpuhost.plugin.v1.Plugin.ModuleKernel:output_type -> gpuhost.plugin.v1.Signature
+	0,  // 66: gpuhost.plugin.v1.Plugin.GetGlobal:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 67: gpuhost.plugin.v1.Plugin.SetGlobal:output_type -> gpuhost.plugin.v1.Empty
+	26, // 68: gpuhost.plugin.v1.Plugin.Plan:output_type -> gpuhost.plugin.v1.Needs
+	9,  // 69: gpuhost.plugin.v1.Plugin.LayOutImage:output_type -> gpuhost.plugin.v1.ImageLayout
+	0,  // 70: gpuhost.plugin.v1.Plugin.NewImage:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 71: gpuhost.plugin.v1.Plugin.OpenStream:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 72: gpuhost.plugin.v1.Plugin.WatchTimeline:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 73: gpuhost.plugin.v1.Plugin.NewSemaphore:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 74: gpuhost.plugin.v1.Plugin.ImportSemaphore:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 75: gpuhost.plugin.v1.Plugin.Destroy:output_type -> gpuhost.plugin.v1.Empty
+	48, // [48:76] is the sub-list for method output_type
+	20, // [20:48] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_plugin_proto_init() }
@@ -3209,7 +3492,7 @@ func file_plugin_proto_init() {
 	if File_plugin_proto != nil {
 		return
 	}
-	file_plugin_proto_msgTypes[33].OneofWrappers = []any{
+	file_plugin_proto_msgTypes[35].OneofWrappers = []any{
 		(*ModuleKernelRequest_Constant_Truth)(nil),
 		(*ModuleKernelRequest_Constant_Signed)(nil),
 		(*ModuleKernelRequest_Constant_Unsigned)(nil),
@@ -3221,7 +3504,7 @@ func file_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_plugin_proto_rawDesc), len(file_plugin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   37,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -14,7 +14,6 @@ package pb
 
 import (
 	context "context"
-
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
 	status "google.golang.org/grpc/status"
@@ -47,6 +46,8 @@ const (
 	Plugin_GetGlobal_FullMethodName       = "/gpuhost.plugin.v1.Plugin/GetGlobal"
 	Plugin_SetGlobal_FullMethodName       = "/gpuhost.plugin.v1.Plugin/SetGlobal"
 	Plugin_Plan_FullMethodName            = "/gpuhost.plugin.v1.Plugin/Plan"
+	Plugin_LayOutImage_FullMethodName     = "/gpuhost.plugin.v1.Plugin/LayOutImage"
+	Plugin_NewImage_FullMethodName        = "/gpuhost.plugin.v1.Plugin/NewImage"
 	Plugin_OpenStream_FullMethodName      = "/gpuhost.plugin.v1.Plugin/OpenStream"
 	Plugin_WatchTimeline_FullMethodName   = "/gpuhost.plugin.v1.Plugin/WatchTimeline"
 	Plugin_NewSemaphore_FullMethodName    = "/gpuhost.plugin.v1.Plugin/NewSemaphore"
@@ -83,6 +84,9 @@ type PluginClient interface {
 	SetGlobal(ctx context.Context, in *GlobalRequest, opts ...grpc.CallOption) (*Empty, error)
 	// Plan makes an operation. It needs the capability operations or operation_libraries.
 	Plan(ctx context.Context, in *PlanRequest, opts ...grpc.CallOption) (*Needs, error)
+	// These need the capability images. An image is destroyed before its memory.
+	LayOutImage(ctx context.Context, in *ImageRequest, opts ...grpc.CallOption) (*ImageLayout, error)
+	NewImage(ctx context.Context, in *ImageRequest, opts ...grpc.CallOption) (*Empty, error)
 	OpenStream(ctx context.Context, in *StreamRequest, opts ...grpc.CallOption) (*Empty, error)
 	WatchTimeline(ctx context.Context, in *OpenRequest, opts ...grpc.CallOption) (*Empty, error)
 	NewSemaphore(ctx context.Context, in *OpenRequest, opts ...grpc.CallOption) (*Empty, error)
@@ -309,6 +313,26 @@ func (c *pluginClient) Plan(ctx context.Context, in *PlanRequest, opts ...grpc.C
 	return out, nil
 }
 
+func (c *pluginClient) LayOutImage(ctx context.Context, in *ImageRequest, opts ...grpc.CallOption) (*ImageLayout, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ImageLayout)
+	err := c.cc.Invoke(ctx, Plugin_LayOutImage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *pluginClient) NewImage(ctx context.Context, in *ImageRequest, opts ...grpc.CallOption) (*Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Empty)
+	err := c.cc.Invoke(ctx, Plugin_NewImage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *pluginClient) OpenStream(ctx context.Context, in *StreamRequest, opts ...grpc.CallOption) (*Empty, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Empty)
@@ -388,6 +412,9 @@ type PluginServer interface {
 	SetGlobal(context.Context, *GlobalRequest) (*Empty, error)
 	// Plan makes an operation. It needs the capability operations or operation_libraries.
 	Plan(context.Context, *PlanRequest) (*Needs, error)
+	// These need the capability images. An image is destroyed before its memory.
+	LayOutImage(context.Context, *ImageRequest) (*ImageLayout, error)
+	NewImage(context.Context, *ImageRequest) (*Empty, error)
 	OpenStream(context.Context, *StreamRequest) (*Empty, error)
 	WatchTimeline(context.Context, *OpenRequest) (*Empty, error)
 	NewSemaphore(context.Context, *OpenRequest) (*Empty, error)
@@ -466,6 +493,12 @@ func (UnimplementedPluginServer) SetGlobal(context.Context, *GlobalRequest) (*Em
 }
 func (UnimplementedPluginServer) Plan(context.Context, *PlanRequest) (*Needs, error) {
 	return nil, status.Error(codes.Unimplemented, "method Plan not implemented")
+}
+func (UnimplementedPluginServer) LayOutImage(context.Context, *ImageRequest) (*ImageLayout, error) {
+	return nil, status.Error(codes.Unimplemented, "method LayOutImage not implemented")
+}
+func (UnimplementedPluginServer) NewImage(context.Context, *ImageRequest) (*Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method NewImage not implemented")
 }
 func (UnimplementedPluginServer) OpenStream(context.Context, *StreamRequest) (*Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method OpenStream not implemented")
@@ -881,6 +914,42 @@ func _Plugin_Plan_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Plugin_LayOutImage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ImageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PluginServer).LayOutImage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Plugin_LayOutImage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PluginServer).LayOutImage(ctx, req.(*ImageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Plugin_NewImage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ImageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PluginServer).NewImage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Plugin_NewImage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PluginServer).NewImage(ctx, req.(*ImageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Plugin_OpenStream_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(StreamRequest)
 	if err := dec(in); err != nil {
@@ -1061,6 +1130,14 @@ var Plugin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Plan",
 			Handler:    _Plugin_Plan_Handler,
+		},
+		{
+			MethodName: "LayOutImage",
+			Handler:    _Plugin_LayOutImage_Handler,
+		},
+		{
+			MethodName: "NewImage",
+			Handler:    _Plugin_NewImage_Handler,
 		},
 		{
 			MethodName: "OpenStream",

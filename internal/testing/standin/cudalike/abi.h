@@ -56,9 +56,9 @@ struct fill_node { uint64_t dst, pitch; unsigned value, elementSize; size_t widt
 struct copy_node {
 	size_t unused0[4];
 	int srcMemoryType;
-	uint64_t srcHost, srcDevice, unused1[8];
+	uint64_t srcHost, srcDevice, unused1[2], srcPitch, srcHeight, unused2[4];
 	int dstMemoryType;
-	uint64_t dstHost, dstDevice, unused2[4];
+	uint64_t dstHost, dstDevice, unused3[2], dstPitch, dstHeight;
 	size_t WidthInBytes, Height, Depth;
 };
 

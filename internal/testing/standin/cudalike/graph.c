@@ -17,7 +17,7 @@ struct graph {
 	uint64_t serial;
 };
 
-enum { NODE_BITS = 24, UNIFIED = 4 };
+enum { NODE_BITS = 24 };
 
 static Node node_handle(uintptr_t graph, size_t index) { return (Node)(graph << NODE_BITS | index); }
 
@@ -139,10 +139,9 @@ Result cuGraphKernelNodeSetAttribute(Node node, AttributeID id, const AttributeV
 Result cuGraphAddMemcpyNode(Node *node, Graph graph, const Node *after, size_t count, const CopyNode *p, Context context)
 {
 	ENTER(0);
-	REQUIRE(context == (Context)&gpus[current] && p->Height == 1 && p->Depth == 1);
-	REQUIRE((int)p->srcMemoryType == UNIFIED && (int)p->dstMemoryType == UNIFIED);
+	REQUIRE(context == (Context)&gpus[current]);
 	struct command *c;
-	return copy_command(&c, p->dstDevice, p->srcDevice, p->WidthInBytes) ?: append(node, graph, after, count, c);
+	return region_command(&c, p) ?: append(node, graph, after, count, c);
 }
 
 Result cuGraphAddMemsetNode(Node *node, Graph graph, const Node *after, size_t count, const FillNode *p, Context context)

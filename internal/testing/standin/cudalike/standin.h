@@ -132,6 +132,12 @@ bool finished(Stream, uint64_t serial);
 void wait_for_device(void);
 void wait_for_stream(int gpu, Stream, uint64_t serial);
 
+/* region.c */
+
+#if !HIP
+int region_command(struct command **, const CopyNode *);
+#endif
+
 /* module.c */
 
 struct function {

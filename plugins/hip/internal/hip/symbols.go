@@ -37,6 +37,7 @@ func symbols(v version) map[string]string {
 		"cuStreamSynchronize":        "hipStreamSynchronize",
 		"cuStreamWaitEvent":          "hipStreamWaitEvent",
 		"cudaMemcpyAsync":            "hipMemcpyAsync",
+		"cudaMemcpy2DAsync":          "hipMemcpy2DAsync",
 		"cuMemsetD8Async":            "hipMemsetD8Async",
 		"cuEventCreate":              "hipEventCreateWithFlags",
 		"cuEventDestroy_v2":          "hipEventDestroy",

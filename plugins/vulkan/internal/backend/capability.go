@@ -16,9 +16,13 @@ type shaderCapability struct {
 	offered uint32
 }
 
-// shaderCapabilities lists the capabilities that make sense in a compute shader on buffers.
+// shaderCapabilities lists the capabilities that make sense in a compute shader on buffers and 2-D images.
 func (d *device) shaderCapabilities() map[uint32]shaderCapability {
 	f, core, subgroup := d.features, &d.features.all.Features, d.properties11.SubgroupSupportedOperations
+	var perFormat uint32 // Vulkan 1.3 lets any shader leave an image's format open, and each format says whether that works.
+	if d.atLeast(1, 3) {
+		perFormat = 1
+	}
 	return map[uint32]shaderCapability{
 		0:    {"Matrix", 1},
 		1:    {"Shader", 1},
@@ -27,9 +31,16 @@ func (d *device) shaderCapabilities() map[uint32]shaderCapability {
 		11:   {"Int64", core.ShaderInt64},
 		12:   {"Int64Atomics", f.v12.ShaderBufferInt64Atomics | f.v12.ShaderSharedInt64Atomics},
 		22:   {"Int16", core.ShaderInt16},
+		25:   {"ImageGatherExtended", core.ShaderImageGatherExtended},
 		28:   {"UniformBufferArrayDynamicIndexing", core.ShaderUniformBufferArrayDynamicIndexing},
+		29:   {"SampledImageArrayDynamicIndexing", core.ShaderSampledImageArrayDynamicIndexing},
 		30:   {"StorageBufferArrayDynamicIndexing", core.ShaderStorageBufferArrayDynamicIndexing},
+		31:   {"StorageImageArrayDynamicIndexing", core.ShaderStorageImageArrayDynamicIndexing},
 		39:   {"Int8", f.v12.ShaderInt8},
+		49:   {"StorageImageExtendedFormats", 1},
+		50:   {"ImageQuery", 1},
+		55:   {"StorageImageReadWithoutFormat", core.ShaderStorageImageReadWithoutFormat | perFormat},
+		56:   {"StorageImageWriteWithoutFormat", core.ShaderStorageImageWriteWithoutFormat | perFormat},
 		61:   {"GroupNonUniform", subgroup & vk.SubgroupFeatureBasicBit},
 		62:   {"GroupNonUniformVote", subgroup & vk.SubgroupFeatureVoteBit},
 		63:   {"GroupNonUniformArithmetic", subgroup & vk.SubgroupFeatureArithmeticBit},
@@ -63,7 +74,9 @@ func (d *device) shaderCapabilities() map[uint32]shaderCapability {
 		5301: {"ShaderNonUniform", 1},
 		5302: {"RuntimeDescriptorArray", f.v12.RuntimeDescriptorArray},
 		5306: {"UniformBufferArrayNonUniformIndexing", f.v12.ShaderUniformBufferArrayNonUniformIndexing},
+		5307: {"SampledImageArrayNonUniformIndexing", f.v12.ShaderSampledImageArrayNonUniformIndexing},
 		5308: {"StorageBufferArrayNonUniformIndexing", f.v12.ShaderStorageBufferArrayNonUniformIndexing},
+		5309: {"StorageImageArrayNonUniformIndexing", f.v12.ShaderStorageImageArrayNonUniformIndexing},
 		5345: {"VulkanMemoryModel", f.v12.VulkanMemoryModel},
 		5346: {"VulkanMemoryModelDeviceScope", f.v12.VulkanMemoryModelDeviceScope},
 		5357: {"CooperativeMatrixNV", f.oldMatrix.CooperativeMatrix},

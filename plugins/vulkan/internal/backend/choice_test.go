@@ -62,8 +62,8 @@ func TestFamilies(t *testing.T) {
 func TestOnlyNeededBarriers(t *testing.T) {
 	own, other, secret := &memory{origin: exported}, &memory{origin: exported}, &memory{}
 	foreign, pages, morePages := &memory{origin: imported}, &memory{origin: registered}, &memory{origin: registered}
-	read := func(m *memory, start uint64) span { return span{m, start, start + 8, false} }
-	write := func(m *memory, start uint64) span { return span{m, start, start + 8, true} }
+	read := func(m *memory, start uint64) span { return span{memory: m, start: start, end: start + 8, write: false} }
+	write := func(m *memory, start uint64) span { return span{memory: m, start: start, end: start + 8, write: true} }
 	for name, c := range map[string]struct {
 		first, second span
 		want          bool

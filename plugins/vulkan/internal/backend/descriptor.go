@@ -16,11 +16,16 @@ type descriptorSet struct {
 	pushed   bool
 }
 
-func descriptorType(b spirv.Binding) uint32 {
+var descriptorTypes = [...]uint32{
+	spirv.Buffer: vk.DescriptorTypeStorageBuffer, spirv.StorageImage: vk.DescriptorTypeStorageImage, spirv.SampledImage: vk.DescriptorTypeSampledImage,
+	spirv.CombinedImage: vk.DescriptorTypeCombinedImageSampler, spirv.Sampler: vk.DescriptorTypeSampler,
+}
+
+func descriptorType(b *spirv.Binding) uint32 {
 	if b.Uniform {
 		return vk.DescriptorTypeUniformBuffer
 	}
-	return vk.DescriptorTypeStorageBuffer
+	return descriptorTypes[b.Resource]
 }
 
 // planSets leaves a set empty if the kernel skips its number, and pushes the largest that can be.
@@ -50,7 +55,7 @@ func (k *kernel) createSets() (layouts []vk.DescriptorSetLayout, err error) {
 		for _, b := range k.bindings[set.from:set.to] {
 			if b.Element == 0 {
 				bindings = append(bindings, vk.DescriptorSetLayoutBinding{
-					Binding: b.Number, DescriptorType: descriptorType(b), StageFlags: vk.ShaderStageComputeBit,
+					Binding: b.Number, DescriptorType: descriptorType(&b), StageFlags: vk.ShaderStageComputeBit,
 				})
 			}
 			bindings[len(bindings)-1].DescriptorCount++
@@ -102,8 +107,9 @@ func (p *descriptorPools) reserve(d *device, n int) (vk.DescriptorPool, error) {
 }
 
 func (p *descriptorPools) grow(d *device) error {
-	sizes := []vk.DescriptorPoolSize{
-		{Type: vk.DescriptorTypeStorageBuffer, DescriptorCount: poolSize}, {Type: vk.DescriptorTypeUniformBuffer, DescriptorCount: poolSize},
+	sizes := []vk.DescriptorPoolSize{{Type: vk.DescriptorTypeUniformBuffer, DescriptorCount: poolSize}}
+	for _, typ := range descriptorTypes {
+		sizes = append(sizes, vk.DescriptorPoolSize{Type: typ, DescriptorCount: poolSize})
 	}
 	var handle vk.DescriptorPool
 	info := &vk.DescriptorPoolCreateInfo{MaxSets: poolSize, PoolSizeCount: uint32(len(sizes)), PPoolSizes: vk.First(sizes)}
@@ -156,17 +162,38 @@ func (e *encoder) bind(k *kernel, spans []span) error {
 func (e *encoder) describe(bindings []spirv.Binding, spans []span) []vk.WriteDescriptorSet {
 	if n := len(bindings); n > len(e.writes) {
 		e.buffers, e.writes = make([]vk.DescriptorBufferInfo, n), make([]vk.WriteDescriptorSet, n)
+		e.views = make([]vk.DescriptorImageInfo, n)
 	}
 	writes := e.writes[:0]
-	for i, b := range bindings {
-		s := spans[i]
-		e.buffers[i] = vk.DescriptorBufferInfo{Buffer: s.memory.buffer, Offset: s.start, Range: cmp.Or(s.end-s.start, vk.WholeSize)}
-		if b.Element == 0 {
-			writes = append(writes, vk.WriteDescriptorSet{DstBinding: b.Number, DescriptorType: descriptorType(b), PBufferInfo: &e.buffers[i]})
+	for i := range bindings {
+		b, s := &bindings[i], &spans[i]
+		if b.Resource == spirv.Buffer {
+			e.buffers[i] = vk.DescriptorBufferInfo{Buffer: s.memory.buffer, Offset: s.start, Range: cmp.Or(s.end-s.start, vk.WholeSize)}
+		} else {
+			e.views[i] = e.d.describeImage(b, s)
+		}
+		if b.Element == 0 { // The type says which of the two the driver reads.
+			writes = append(writes, vk.WriteDescriptorSet{
+				DstBinding: b.Number, DescriptorType: descriptorType(b), PBufferInfo: &e.buffers[i], PImageInfo: &e.views[i],
+			})
 		}
 		writes[len(writes)-1].DescriptorCount++
 	}
 	return writes
+}
+
+func (d *device) describeImage(b *spirv.Binding, s *span) (info vk.DescriptorImageInfo) {
+	if s.image != nil {
+		info.ImageView, info.ImageLayout = s.image.view, vk.ImageLayoutGeneral
+	}
+	if takesSampler(*b) {
+		info.Sampler = d.samplers.handles[s.sampler]
+	}
+	return info
+}
+
+func takesSampler(b spirv.Binding) bool {
+	return b.Resource == spirv.Sampler || b.Resource == spirv.CombinedImage
 }
 
 // allocateSet leaves a filled set in e.set.

@@ -25,6 +25,8 @@ type device struct {
 	reserve  reserve
 	patterns *memory // the source of the ends of unaligned fills
 	absent   span    // what a binding with no buffer gets
+	nothing  memory  // what the span of a sampler is of
+	samplers samplers
 
 	products     []vk.CooperativeMatrixPropertiesKHR // of fixed sizes
 	matrixShapes []matrixShape
@@ -60,6 +62,7 @@ func (d *device) Close() error {
 	for _, h := range d.scheduler.queues {
 		d.vk.DestroyFence(d.handle, h.probe)
 	}
+	d.samplers.destroy(d)
 	if d.patterns != nil {
 		d.patterns.destroy()
 	}
@@ -89,6 +92,7 @@ func (d *device) Capabilities() driver.Capabilities {
 		ReportsFreeMemory:  d.extensions[vk.EXTMemoryBudgetExtensionName],
 		CopiesOnCPU:        d.info.Type == driver.CPU,
 		KernelFormats:      kernelFormats(),
+		NativeRegions:      true,
 		AllArguments:       true,
 		IndirectBlocks:     true,
 		BindAlignment:      int64(limits.MinStorageBufferOffsetAlignment),

@@ -25,19 +25,23 @@ type encoder struct {
 	descriptors *descriptorPools
 	scope       scope // of the steps
 
-	begin   vk.CommandBufferBeginInfo
-	global  [1]vk.MemoryBarrier
-	shared  []vk.BufferMemoryBarrier
-	indexOf map[*memory]int // in shared
-	region  [1]vk.BufferCopy
-	buffers []vk.DescriptorBufferInfo
-	writes  []vk.WriteDescriptorSet
-	setInfo vk.DescriptorSetAllocateInfo
-	set     [1]vk.DescriptorSet
+	begin      vk.CommandBufferBeginInfo
+	global     [1]vk.MemoryBarrier
+	shared     []vk.BufferMemoryBarrier
+	indexOf    map[*memory]int // in shared
+	images     []vk.ImageMemoryBarrier
+	seenImages map[*image]struct{}
+	rows       []vk.BufferCopy
+	views      []vk.DescriptorImageInfo
+	region     [1]vk.BufferCopy
+	buffers    []vk.DescriptorBufferInfo
+	writes     []vk.WriteDescriptorSet
+	setInfo    vk.DescriptorSetAllocateInfo
+	set        [1]vk.DescriptorSet
 }
 
 func newEncoder(d *device) *encoder {
-	return &encoder{d: d, vk: d.vk, indexOf: map[*memory]int{}}
+	return &encoder{d: d, vk: d.vk, indexOf: map[*memory]int{}, seenImages: map[*image]struct{}{}}
 }
 
 // encode fills cb with some steps of p, none of them a buffer itself. The buffer
@@ -72,6 +76,8 @@ func (e *encoder) step(p *program, s *step) error {
 	switch s.kind {
 	case copyStep:
 		e.copy(spans[0], spans[1].memory, spans[1].start)
+	case regionStep:
+		e.copyRegion(spans[0], spans[1], &p.shapes[s.constants])
 	case fillStep:
 		e.fill(spans[0], s.value)
 	case launchStep:
@@ -85,11 +91,14 @@ func (e *encoder) step(p *program, s *step) error {
 	return nil
 }
 
-// findShared lists the hull of what the steps use of each memory that others may hold.
+// findShared lists the hull of what the steps use of each memory that others may hold, and their images.
 func (e *encoder) findShared(p *program, steps []step) {
-	e.shared = e.shared[:0]
+	e.shared, e.images = e.shared[:0], e.images[:0]
 	for i := range steps {
 		for _, s := range p.spans[steps[i].from:steps[i].to] {
+			if s.image != nil {
+				e.noteImage(s.image)
+			}
 			if s.memory.origin == private {
 				continue
 			}
@@ -104,6 +113,7 @@ func (e *encoder) findShared(p *program, steps []step) {
 		}
 	}
 	clear(e.indexOf)
+	clear(e.seenImages)
 }
 
 // owner is our side of a transfer of ownership. Concurrent buffers name no family.
@@ -122,9 +132,11 @@ func (e *encoder) acquire() {
 		b.SrcAccessMask, b.DstAccessMask = 0, all.access
 	}
 	e.barrier(e.family.scope, all, e.shared)
+	e.passImages(vk.QueueFamilyExternal, e.family.index, scope{stages: e.family.stages}, shaderScope)
 }
 
 func (e *encoder) release() {
+	e.passImages(e.family.index, vk.QueueFamilyExternal, shaderScope, scope{stages: vk.PipelineStageBottomOfPipeBit})
 	for i := range e.shared {
 		b := &e.shared[i]
 		b.SrcQueueFamilyIndex, b.DstQueueFamilyIndex = e.owner(), vk.QueueFamilyExternal

@@ -48,10 +48,12 @@ func (k *kernel) checkLimits(code *spirv.Kernel) error {
 	d, size := k.d, code.LocalSize
 	limits := &d.properties.Limits
 	var uniforms, lastSet, lastBinding uint64
+	var count [len(descriptorTypes)]uint64
 	for _, b := range k.bindings {
 		if b.Uniform {
 			uniforms++
 		}
+		count[b.Resource]++
 		lastSet, lastBinding = uint64(b.Set), max(lastBinding, uint64(b.Number))
 	}
 	for _, c := range []struct {
@@ -68,7 +70,10 @@ func (k *kernel) checkLimits(code *spirv.Kernel) error {
 		{"highest set", lastSet, limits.MaxBoundDescriptorSets - 1},
 		{"highest binding", lastBinding, d.properties11.MaxPerSetDescriptors - 1},
 		{"number of uniform buffers", uniforms, limits.MaxPerStageDescriptorUniformBuffers},
-		{"number of storage buffers", uint64(len(k.bindings)) - uniforms, limits.MaxPerStageDescriptorStorageBuffers},
+		{"number of storage buffers", count[spirv.Buffer] - uniforms, limits.MaxPerStageDescriptorStorageBuffers},
+		{"number of storage images", count[spirv.StorageImage], limits.MaxPerStageDescriptorStorageImages},
+		{"number of sampled images", count[spirv.SampledImage] + count[spirv.CombinedImage], limits.MaxPerStageDescriptorSampledImages},
+		{"number of samplers", count[spirv.Sampler] + count[spirv.CombinedImage], limits.MaxPerStageDescriptorSamplers},
 		{"number of parameters", uint64(len(k.bindings) + min(len(k.scalars), 1)), driver.MaxArgs},
 	} {
 		if c.value > uint64(c.limit) {
@@ -83,6 +88,11 @@ func (d *device) maxPackedBytes() uint32 {
 }
 
 func (k *kernel) createLayout() error {
+	if slices.ContainsFunc(k.bindings, takesSampler) {
+		if err := k.d.samplers.make(k.d); err != nil {
+			return err
+		}
+	}
 	setLayouts, err := k.createSets()
 	if err != nil {
 		return err
@@ -133,13 +143,18 @@ func specialization(constants []spirv.Constant) *vk.SpecializationInfo {
 	}
 }
 
+var bindingKinds = [...]driver.ParamKind{
+	spirv.Buffer: driver.ParamBuffer, spirv.StorageImage: driver.ParamStorageImage, spirv.SampledImage: driver.ParamSampledImage,
+	spirv.CombinedImage: driver.ParamSampledImage, spirv.Sampler: driver.ParamSampler,
+}
+
 func (k *kernel) Signature() driver.Signature {
 	s := driver.Signature{
 		Known: true, Separate: true, NumbersBindings: true, PerBlock: k.open, Threads: toDim(k.localSize),
 		PackedBytes: k.packedSize, MaxPackedBytes: k.d.maxPackedBytes(),
 	}
 	for _, b := range k.bindings {
-		p := driver.Param{Kind: driver.ParamBuffer, Size: 8, Set: b.Set, Binding: b.Number}
+		p := driver.Param{Kind: bindingKinds[b.Resource], Size: 8, Set: b.Set, Binding: b.Number, Format: b.Format, Integer: b.Integer}
 		if b.ReadOnly {
 			p.Access = driver.Read
 		} else if b.WriteOnly {

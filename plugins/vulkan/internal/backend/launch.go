@@ -33,6 +33,8 @@ func (p *program) addBound(k *kernel, args []driver.Arg) error {
 		switch a := &args[i]; a.Type {
 		case driver.ArgNone:
 			p.spans, bindings = append(p.spans, k.d.absent), bindings[1:]
+		case driver.ArgImage, driver.ArgSampler:
+			p.spans, bindings = append(p.spans, k.d.imageSpan(a)), bindings[1:]
 		case driver.ArgBuffer:
 			s, err := k.d.boundSpan(&bindings[0], a)
 			if err != nil {
@@ -95,7 +97,7 @@ func (k *kernel) pack(constants []byte, l *driver.Launch) {
 	var word [8]byte
 	for i := range l.Args {
 		switch a := &l.Args[i]; a.Type {
-		case driver.ArgBuffer, driver.ArgNone, driver.ArgUnbound, driver.ArgBlocks:
+		case driver.ArgBuffer, driver.ArgNone, driver.ArgUnbound, driver.ArgBlocks, driver.ArgImage, driver.ArgSampler:
 		case driver.ArgBytes:
 			copy(constants, l.Bytes(a))
 		default:

@@ -11,18 +11,22 @@ type span struct {
 	memory     *memory
 	start, end uint64
 	write      bool
+	// A binding may take the bytes as an image, with a sampler, or only a sampler.
+	sampler driver.Sampler
+	image   *image
 }
 
 func toSpan(r driver.Range, write bool) span {
 	m := r.Memory.(*memory)
 	start := m.base + uint64(r.Offset)
-	return span{m, start, start + uint64(r.Size), write}
+	return span{memory: m, start: start, end: start + uint64(r.Size), write: write}
 }
 
 type stepKind uint8
 
 const (
 	copyStep   stepKind = iota // spans: destination, source
+	regionStep                 // the same
 	fillStep                   // spans: destination
 	launchStep                 // spans: the bindings, what is reached by address, and the blocks if they are indirect
 	callStep                   // spans: the buffers that a library is given
@@ -41,7 +45,7 @@ type step struct {
 	kernel    *kernel
 	blocks    driver.Dim
 	indirect  bool
-	constants int
+	constants int // or the index of a region's shape
 
 	query    uint32
 	library  libraryCall
@@ -60,16 +64,18 @@ type program struct {
 	steps     []step
 	spans     []span
 	constants []byte
+	shapes    []driver.CopyShape
 
 	launches, transfers, stamps bool
 }
 
 func (p *program) reset() {
-	*p = program{steps: p.steps[:0], spans: p.spans[:0], constants: p.constants[:0]}
+	*p = program{steps: p.steps[:0], spans: p.spans[:0], constants: p.constants[:0], shapes: p.shapes[:0]}
 }
 
 func (p *program) equal(q *program) bool {
-	return slices.Equal(p.steps, q.steps) && slices.Equal(p.spans, q.spans) && slices.Equal(p.constants, q.constants)
+	return slices.Equal(p.steps, q.steps) && slices.Equal(p.spans, q.spans) && slices.Equal(p.constants, q.constants) &&
+		slices.Equal(p.shapes, q.shapes)
 }
 
 // set copies what equal compares.
@@ -77,6 +83,7 @@ func (p *program) set(q *program) {
 	p.steps = append(p.steps[:0], q.steps...)
 	p.spans = append(p.spans[:0], q.spans...)
 	p.constants = append(p.constants[:0], q.constants...)
+	p.shapes = append(p.shapes[:0], q.shapes...)
 }
 
 func (p *program) addTransfer(s step, spans ...span) {

@@ -44,6 +44,8 @@ func toProgram(commands []driver.Command) (*program, error) {
 		switch c := &commands[i]; c.Op {
 		case driver.OpCopy:
 			p.addCopy(c.Dst, c.Src)
+		case driver.OpCopyRegion:
+			p.addRegion(c.Dst, c.Src, c.Shape)
 		case driver.OpFill:
 			p.addFill(c.Dst, c.Value)
 		case driver.OpLaunch:

@@ -14,6 +14,9 @@ const (
 	opTypeFloat               = 22
 	opTypeVector              = 23
 	opTypeMatrix              = 24
+	opTypeImage               = 25
+	opTypeSampler             = 26
+	opTypeSampledImage        = 27
 	opTypeArray               = 28
 	opTypeRuntimeArray        = 29
 	opTypeStruct              = 30
@@ -64,6 +67,9 @@ const (
 
 	builtInWorkgroupSize = 25
 
+	dim2D       = 1
+	imageStored = 2 // in place of sampled
+
 	encodingBFloat16 = 0
 	encodingE4M3     = 4214
 	encodingE5M2     = 4215
@@ -90,6 +96,7 @@ var shapes = map[uint16]string{
 
 	opTypeVoid: "r", opTypeBool: "r", opTypeInt: "rll", opTypeFloat: "rl", opTypeVector: "rtl", opTypeMatrix: "rtl",
 	opTypeArray: "rti", opTypeRuntimeArray: "rt", opTypeStruct: "r*", opTypePointer: "rlt", opTypeFunction: "rt*",
+	opTypeImage: "rtllllll", opTypeSampler: "r", opTypeSampledImage: "rt",
 	opTypeCooperativeMatrix: "rtiiii", opCooperativeMatrixMulAdd: "triii",
 
 	opConstantTrue: "tr", opConstantFalse: "tr", opConstantNull: "tr", opSpecConstantTrue: "tr", opSpecConstantFalse: "tr",

@@ -6,19 +6,25 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
 // maxElements bounds the work for an array of bindings. No launch has that many arguments.
 const maxElements = 1024
 
-// Binding is one buffer: a binding, or an element of an array of bindings.
+// Binding is one buffer, image or sampler: a binding, or an element of an array of bindings.
 type Binding struct {
 	Set, Number, Element uint32
-	Uniform              bool // else it is a storage buffer
+	Resource             Resource
+	Uniform              bool // of a buffer, which is else a storage buffer
 	ReadOnly, WriteOnly  bool
 	// Counted says that the code asks how many elements the buffer has, and that
 	// these are not whole words. A few more bytes could change the answer.
 	Counted bool
+	// Format is what an image declares, if anything. Integer says that its pixels are no floats.
+	Format  driver.ImageFormat
+	Integer bool
 }
 
 // slot names a [Binding].
@@ -95,19 +101,26 @@ func (s *specialization) addBinding(bindings map[slot]Binding, id, typ, class ui
 	if def := s.defs[typ]; def.op == opTypeArray {
 		typ, elements = def.args[1], s.values[def.args[2]].count()
 	}
+	b := Binding{Set: set, Number: number}
 	switch {
-	case class == classUniformConstant:
-		return fmt.Errorf("binding %d of set %d is not a buffer; images and samplers cannot be bound", number, set)
-	case s.defs[typ].op != opTypeStruct, elements == 0, elements > maxElements, len(bindings) > maxElements:
+	case class != classUniformConstant && s.defs[typ].op != opTypeStruct, elements == 0, elements > maxElements, len(bindings) > maxElements:
 		return fmt.Errorf("binding %d of set %d is neither one buffer nor a short array of a fixed length", number, set)
+	case class == classUniformConstant:
+		if err := s.describeImage(&b, id, typ); err != nil {
+			return fmt.Errorf("binding %d of set %d %w", number, set, err)
+		}
+	default:
+		_, oldStyleStorage := s.decoration(typ, decorationBufferBlock)
+		b.Uniform, b.Counted = class == classUniform && !oldStyleStorage, s.isCounted(typ)
+		b.ReadOnly = b.Uniform || s.wholly(id, typ, decorationNonWritable)
+		b.WriteOnly = !b.ReadOnly && s.wholly(id, typ, decorationNonReadable)
 	}
-	_, oldStyleStorage := s.decoration(typ, decorationBufferBlock)
-	b := Binding{Set: set, Number: number, Uniform: class == classUniform && !oldStyleStorage, Counted: s.isCounted(typ)}
-	b.ReadOnly = b.Uniform || s.wholly(id, typ, decorationNonWritable)
-	b.WriteOnly = !b.ReadOnly && s.wholly(id, typ, decorationNonReadable)
 	for b.Element = range elements {
 		merged, at := b, slot{set, number, b.Element}
 		if alias, ok := bindings[at]; ok {
+			if alias.Resource != b.Resource || alias.Format != b.Format || alias.Integer != b.Integer {
+				return fmt.Errorf("binding %d of set %d is declared twice, as different kinds of resource or image", number, set)
+			}
 			if alias.Uniform != b.Uniform {
 				return fmt.Errorf("binding %d of set %d is both a uniform and a storage buffer", number, set)
 			}

@@ -11,6 +11,7 @@ type entryPoints struct {
 	allocateMemory                                                   uintptr
 	beginCommandBuffer                                               uintptr
 	bindBufferMemory                                                 uintptr
+	bindImageMemory                                                  uintptr
 	cmdBindDescriptorSets                                            uintptr
 	cmdBindPipeline                                                  uintptr
 	cmdCopyBuffer                                                    uintptr
@@ -29,9 +30,12 @@ type entryPoints struct {
 	createDescriptorSetLayout                                        uintptr
 	createDevice                                                     uintptr
 	createFence                                                      uintptr
+	createImage                                                      uintptr
+	createImageView                                                  uintptr
 	createInstance                                                   uintptr
 	createPipelineLayout                                             uintptr
 	createQueryPool                                                  uintptr
+	createSampler                                                    uintptr
 	createSemaphore                                                  uintptr
 	createShaderModule                                               uintptr
 	destroyBuffer                                                    uintptr
@@ -41,10 +45,13 @@ type entryPoints struct {
 	destroyDescriptorSetLayout                                       uintptr
 	destroyDevice                                                    uintptr
 	destroyFence                                                     uintptr
+	destroyImage                                                     uintptr
+	destroyImageView                                                 uintptr
 	destroyInstance                                                  uintptr
 	destroyPipeline                                                  uintptr
 	destroyPipelineLayout                                            uintptr
 	destroyQueryPool                                                 uintptr
+	destroySampler                                                   uintptr
 	destroySemaphore                                                 uintptr
 	destroyShaderModule                                              uintptr
 	deviceWaitIdle                                                   uintptr
@@ -57,6 +64,8 @@ type entryPoints struct {
 	getBufferMemoryRequirements2                                     uintptr
 	getDeviceQueue                                                   uintptr
 	getFenceStatus                                                   uintptr
+	getImageMemoryRequirements2                                      uintptr
+	getImageSubresourceLayout                                        uintptr
 	getMemoryFdKHR                                                   uintptr
 	getMemoryFdPropertiesKHR                                         uintptr
 	getMemoryHostPointerPropertiesEXT                                uintptr
@@ -65,6 +74,8 @@ type entryPoints struct {
 	getPhysicalDeviceExternalBufferProperties                        uintptr
 	getPhysicalDeviceExternalSemaphoreProperties                     uintptr
 	getPhysicalDeviceFeatures2                                       uintptr
+	getPhysicalDeviceFormatProperties                                uintptr
+	getPhysicalDeviceImageFormatProperties2                          uintptr
 	getPhysicalDeviceMemoryProperties                                uintptr
 	getPhysicalDeviceMemoryProperties2                               uintptr
 	getPhysicalDeviceProperties                                      uintptr
@@ -101,6 +112,8 @@ func (e *entryPoints) findInstance(find func(string) uintptr) {
 	e.getPhysicalDeviceExternalBufferProperties = find("vkGetPhysicalDeviceExternalBufferProperties")
 	e.getPhysicalDeviceExternalSemaphoreProperties = find("vkGetPhysicalDeviceExternalSemaphoreProperties")
 	e.getPhysicalDeviceFeatures2 = find("vkGetPhysicalDeviceFeatures2")
+	e.getPhysicalDeviceFormatProperties = find("vkGetPhysicalDeviceFormatProperties")
+	e.getPhysicalDeviceImageFormatProperties2 = find("vkGetPhysicalDeviceImageFormatProperties2")
 	e.getPhysicalDeviceMemoryProperties = find("vkGetPhysicalDeviceMemoryProperties")
 	e.getPhysicalDeviceMemoryProperties2 = find("vkGetPhysicalDeviceMemoryProperties2")
 	e.getPhysicalDeviceProperties = find("vkGetPhysicalDeviceProperties")
@@ -114,6 +127,7 @@ func (e *entryPoints) findDevice(find func(string) uintptr) {
 	e.allocateMemory = find("vkAllocateMemory")
 	e.beginCommandBuffer = find("vkBeginCommandBuffer")
 	e.bindBufferMemory = find("vkBindBufferMemory")
+	e.bindImageMemory = find("vkBindImageMemory")
 	e.cmdBindDescriptorSets = find("vkCmdBindDescriptorSets")
 	e.cmdBindPipeline = find("vkCmdBindPipeline")
 	e.cmdCopyBuffer = find("vkCmdCopyBuffer")
@@ -130,8 +144,11 @@ func (e *entryPoints) findDevice(find func(string) uintptr) {
 	e.createDescriptorPool = find("vkCreateDescriptorPool")
 	e.createDescriptorSetLayout = find("vkCreateDescriptorSetLayout")
 	e.createFence = find("vkCreateFence")
+	e.createImage = find("vkCreateImage")
+	e.createImageView = find("vkCreateImageView")
 	e.createPipelineLayout = find("vkCreatePipelineLayout")
 	e.createQueryPool = find("vkCreateQueryPool")
+	e.createSampler = find("vkCreateSampler")
 	e.createSemaphore = find("vkCreateSemaphore")
 	e.createShaderModule = find("vkCreateShaderModule")
 	e.destroyBuffer = find("vkDestroyBuffer")
@@ -140,9 +157,12 @@ func (e *entryPoints) findDevice(find func(string) uintptr) {
 	e.destroyDescriptorSetLayout = find("vkDestroyDescriptorSetLayout")
 	e.destroyDevice = find("vkDestroyDevice")
 	e.destroyFence = find("vkDestroyFence")
+	e.destroyImage = find("vkDestroyImage")
+	e.destroyImageView = find("vkDestroyImageView")
 	e.destroyPipeline = find("vkDestroyPipeline")
 	e.destroyPipelineLayout = find("vkDestroyPipelineLayout")
 	e.destroyQueryPool = find("vkDestroyQueryPool")
+	e.destroySampler = find("vkDestroySampler")
 	e.destroySemaphore = find("vkDestroySemaphore")
 	e.destroyShaderModule = find("vkDestroyShaderModule")
 	e.deviceWaitIdle = find("vkDeviceWaitIdle")
@@ -153,6 +173,8 @@ func (e *entryPoints) findDevice(find func(string) uintptr) {
 	e.getBufferMemoryRequirements2 = find("vkGetBufferMemoryRequirements2")
 	e.getDeviceQueue = find("vkGetDeviceQueue")
 	e.getFenceStatus = find("vkGetFenceStatus")
+	e.getImageMemoryRequirements2 = find("vkGetImageMemoryRequirements2")
+	e.getImageSubresourceLayout = find("vkGetImageSubresourceLayout")
 	e.getMemoryFdKHR = find("vkGetMemoryFdKHR")
 	e.getMemoryFdPropertiesKHR = find("vkGetMemoryFdPropertiesKHR")
 	e.getMemoryHostPointerPropertiesEXT = find("vkGetMemoryHostPointerPropertiesEXT")
@@ -198,6 +220,11 @@ func (c *Commands) BeginCommandBuffer(commandBuffer CommandBuffer, pBeginInfo *C
 // BindBufferMemory calls vkBindBufferMemory.
 func (c *Commands) BindBufferMemory(device Device, buffer Buffer, memory DeviceMemory, memoryOffset uint64) Result {
 	return Result(call(c.bindBufferMemory, arg{word: uintptr(device)}, arg{word: uintptr(buffer)}, arg{word: uintptr(memory)}, arg{word: uintptr(memoryOffset)}))
+}
+
+// BindImageMemory calls vkBindImageMemory.
+func (c *Commands) BindImageMemory(device Device, image Image, memory DeviceMemory, memoryOffset uint64) Result {
+	return Result(call(c.bindImageMemory, arg{word: uintptr(device)}, arg{word: uintptr(image)}, arg{word: uintptr(memory)}, arg{word: uintptr(memoryOffset)}))
 }
 
 // CmdBindDescriptorSets calls vkCmdBindDescriptorSets.
@@ -312,6 +339,18 @@ func (c *Commands) CreateFence(device Device, pCreateInfo *FenceCreateInfo, pFen
 	return Result(call(c.createFence, arg{word: uintptr(device)}, arg{pointer: unsafe.Pointer(pCreateInfo)}, arg{}, arg{pointer: unsafe.Pointer(pFence)}))
 }
 
+// CreateImage calls vkCreateImage.
+func (c *Commands) CreateImage(device Device, pCreateInfo *ImageCreateInfo, pImage *Image) Result {
+	pCreateInfo.tag()
+	return Result(call(c.createImage, arg{word: uintptr(device)}, arg{pointer: unsafe.Pointer(pCreateInfo)}, arg{}, arg{pointer: unsafe.Pointer(pImage)}))
+}
+
+// CreateImageView calls vkCreateImageView.
+func (c *Commands) CreateImageView(device Device, pCreateInfo *ImageViewCreateInfo, pView *ImageView) Result {
+	pCreateInfo.tag()
+	return Result(call(c.createImageView, arg{word: uintptr(device)}, arg{pointer: unsafe.Pointer(pCreateInfo)}, arg{}, arg{pointer: unsafe.Pointer(pView)}))
+}
+
 // CreateInstance calls vkCreateInstance.
 func (c *Commands) CreateInstance(pCreateInfo *InstanceCreateInfo, pInstance *Instance) Result {
 	pCreateInfo.tag()
@@ -328,6 +367,12 @@ func (c *Commands) CreatePipelineLayout(device Device, pCreateInfo *PipelineLayo
 func (c *Commands) CreateQueryPool(device Device, pCreateInfo *QueryPoolCreateInfo, pQueryPool *QueryPool) Result {
 	pCreateInfo.tag()
 	return Result(call(c.createQueryPool, arg{word: uintptr(device)}, arg{pointer: unsafe.Pointer(pCreateInfo)}, arg{}, arg{pointer: unsafe.Pointer(pQueryPool)}))
+}
+
+// CreateSampler calls vkCreateSampler.
+func (c *Commands) CreateSampler(device Device, pCreateInfo *SamplerCreateInfo, pSampler *Sampler) Result {
+	pCreateInfo.tag()
+	return Result(call(c.createSampler, arg{word: uintptr(device)}, arg{pointer: unsafe.Pointer(pCreateInfo)}, arg{}, arg{pointer: unsafe.Pointer(pSampler)}))
 }
 
 // CreateSemaphore calls vkCreateSemaphore.
@@ -377,6 +422,16 @@ func (c *Commands) DestroyFence(device Device, fence Fence) {
 	call(c.destroyFence, arg{word: uintptr(device)}, arg{word: uintptr(fence)}, arg{})
 }
 
+// DestroyImage calls vkDestroyImage.
+func (c *Commands) DestroyImage(device Device, image Image) {
+	call(c.destroyImage, arg{word: uintptr(device)}, arg{word: uintptr(image)}, arg{})
+}
+
+// DestroyImageView calls vkDestroyImageView.
+func (c *Commands) DestroyImageView(device Device, imageView ImageView) {
+	call(c.destroyImageView, arg{word: uintptr(device)}, arg{word: uintptr(imageView)}, arg{})
+}
+
 // DestroyInstance calls vkDestroyInstance.
 func (c *Commands) DestroyInstance(instance Instance) {
 	call(c.destroyInstance, arg{word: uintptr(instance)}, arg{})
@@ -395,6 +450,11 @@ func (c *Commands) DestroyPipelineLayout(device Device, pipelineLayout PipelineL
 // DestroyQueryPool calls vkDestroyQueryPool.
 func (c *Commands) DestroyQueryPool(device Device, queryPool QueryPool) {
 	call(c.destroyQueryPool, arg{word: uintptr(device)}, arg{word: uintptr(queryPool)}, arg{})
+}
+
+// DestroySampler calls vkDestroySampler.
+func (c *Commands) DestroySampler(device Device, sampler Sampler) {
+	call(c.destroySampler, arg{word: uintptr(device)}, arg{word: uintptr(sampler)}, arg{})
 }
 
 // DestroySemaphore calls vkDestroySemaphore.
@@ -463,6 +523,18 @@ func (c *Commands) GetFenceStatus(device Device, fence Fence) Result {
 	return Result(call(c.getFenceStatus, arg{word: uintptr(device)}, arg{word: uintptr(fence)}))
 }
 
+// GetImageMemoryRequirements2 calls vkGetImageMemoryRequirements2.
+func (c *Commands) GetImageMemoryRequirements2(device Device, pInfo *ImageMemoryRequirementsInfo2, pMemoryRequirements *MemoryRequirements2) {
+	pInfo.tag()
+	pMemoryRequirements.tag()
+	call(c.getImageMemoryRequirements2, arg{word: uintptr(device)}, arg{pointer: unsafe.Pointer(pInfo)}, arg{pointer: unsafe.Pointer(pMemoryRequirements)})
+}
+
+// GetImageSubresourceLayout calls vkGetImageSubresourceLayout.
+func (c *Commands) GetImageSubresourceLayout(device Device, image Image, pSubresource *ImageSubresource, pLayout *SubresourceLayout) {
+	call(c.getImageSubresourceLayout, arg{word: uintptr(device)}, arg{word: uintptr(image)}, arg{pointer: unsafe.Pointer(pSubresource)}, arg{pointer: unsafe.Pointer(pLayout)})
+}
+
 // GetMemoryFdKHR calls vkGetMemoryFdKHR.
 func (c *Commands) GetMemoryFdKHR(device Device, pGetFdInfo *MemoryGetFdInfoKHR, pFd *int32) Result {
 	pGetFdInfo.tag()
@@ -509,6 +581,18 @@ func (c *Commands) GetPhysicalDeviceExternalSemaphoreProperties(physicalDevice P
 func (c *Commands) GetPhysicalDeviceFeatures2(physicalDevice PhysicalDevice, pFeatures *PhysicalDeviceFeatures2) {
 	pFeatures.tag()
 	call(c.getPhysicalDeviceFeatures2, arg{word: uintptr(physicalDevice)}, arg{pointer: unsafe.Pointer(pFeatures)})
+}
+
+// GetPhysicalDeviceFormatProperties calls vkGetPhysicalDeviceFormatProperties.
+func (c *Commands) GetPhysicalDeviceFormatProperties(physicalDevice PhysicalDevice, format uint32, pFormatProperties *FormatProperties) {
+	call(c.getPhysicalDeviceFormatProperties, arg{word: uintptr(physicalDevice)}, arg{word: uintptr(format)}, arg{pointer: unsafe.Pointer(pFormatProperties)})
+}
+
+// GetPhysicalDeviceImageFormatProperties2 calls vkGetPhysicalDeviceImageFormatProperties2.
+func (c *Commands) GetPhysicalDeviceImageFormatProperties2(physicalDevice PhysicalDevice, pImageFormatInfo *PhysicalDeviceImageFormatInfo2, pImageFormatProperties *ImageFormatProperties2) Result {
+	pImageFormatInfo.tag()
+	pImageFormatProperties.tag()
+	return Result(call(c.getPhysicalDeviceImageFormatProperties2, arg{word: uintptr(physicalDevice)}, arg{pointer: unsafe.Pointer(pImageFormatInfo)}, arg{pointer: unsafe.Pointer(pImageFormatProperties)}))
 }
 
 // GetPhysicalDeviceMemoryProperties calls vkGetPhysicalDeviceMemoryProperties.

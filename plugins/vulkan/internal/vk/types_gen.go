@@ -129,6 +129,15 @@ type CommandPoolCreateInfo struct {
 
 func (s *CommandPoolCreateInfo) tag() *header { return s.as(39) }
 
+// ComponentMapping is VkComponentMapping.
+type ComponentMapping struct {
+	_ structs.HostLayout
+	R uint32
+	G uint32
+	B uint32
+	A uint32
+}
+
 // ComputePipelineCreateInfo is VkComputePipelineCreateInfo.
 type ComputePipelineCreateInfo struct {
 	_ structs.HostLayout
@@ -408,6 +417,15 @@ type ExternalBufferProperties struct {
 
 func (s *ExternalBufferProperties) tag() *header { return s.as(1000071003) }
 
+// ExternalImageFormatProperties is VkExternalImageFormatProperties.
+type ExternalImageFormatProperties struct {
+	_ structs.HostLayout
+	header
+	ExternalMemoryProperties ExternalMemoryProperties
+}
+
+func (s *ExternalImageFormatProperties) tag() *header { return s.as(1000071001) }
+
 // ExternalMemoryBufferCreateInfo is VkExternalMemoryBufferCreateInfo.
 type ExternalMemoryBufferCreateInfo struct {
 	_ structs.HostLayout
@@ -416,6 +434,15 @@ type ExternalMemoryBufferCreateInfo struct {
 }
 
 func (s *ExternalMemoryBufferCreateInfo) tag() *header { return s.as(1000072000) }
+
+// ExternalMemoryImageCreateInfo is VkExternalMemoryImageCreateInfo.
+type ExternalMemoryImageCreateInfo struct {
+	_ structs.HostLayout
+	header
+	HandleTypes uint32
+}
+
+func (s *ExternalMemoryImageCreateInfo) tag() *header { return s.as(1000072001) }
 
 // ExternalMemoryProperties is VkExternalMemoryProperties.
 type ExternalMemoryProperties struct {
@@ -448,11 +475,59 @@ type FenceCreateInfo struct {
 
 func (s *FenceCreateInfo) tag() *header { return s.as(8) }
 
+// FormatProperties is VkFormatProperties.
+type FormatProperties struct {
+	_                     structs.HostLayout
+	LinearTilingFeatures  uint32
+	OptimalTilingFeatures uint32
+	BufferFeatures        uint32
+}
+
 // Framebuffer is VkFramebuffer.
 type Framebuffer uint64
 
 // Image is VkImage.
 type Image uint64
+
+// ImageCreateInfo is VkImageCreateInfo.
+type ImageCreateInfo struct {
+	_ structs.HostLayout
+	header
+	Flags                 uint32
+	ImageType             uint32
+	Format                uint32
+	Extent                Extent3D
+	MipLevels             uint32
+	ArrayLayers           uint32
+	Samples               uint32
+	Tiling                uint32
+	Usage                 uint32
+	SharingMode           uint32
+	QueueFamilyIndexCount uint32
+	PQueueFamilyIndices   *uint32
+	InitialLayout         uint32
+}
+
+func (s *ImageCreateInfo) tag() *header { return s.as(14) }
+
+// ImageFormatProperties is VkImageFormatProperties.
+type ImageFormatProperties struct {
+	_               structs.HostLayout
+	MaxExtent       Extent3D
+	MaxMipLevels    uint32
+	MaxArrayLayers  uint32
+	SampleCounts    uint32
+	MaxResourceSize uint64
+}
+
+// ImageFormatProperties2 is VkImageFormatProperties2.
+type ImageFormatProperties2 struct {
+	_ structs.HostLayout
+	header
+	ImageFormatProperties ImageFormatProperties
+}
+
+func (s *ImageFormatProperties2) tag() *header { return s.as(1000059003) }
 
 // ImageMemoryBarrier is VkImageMemoryBarrier.
 type ImageMemoryBarrier struct {
@@ -470,6 +545,23 @@ type ImageMemoryBarrier struct {
 
 func (s *ImageMemoryBarrier) tag() *header { return s.as(45) }
 
+// ImageMemoryRequirementsInfo2 is VkImageMemoryRequirementsInfo2.
+type ImageMemoryRequirementsInfo2 struct {
+	_ structs.HostLayout
+	header
+	Image Image
+}
+
+func (s *ImageMemoryRequirementsInfo2) tag() *header { return s.as(1000146001) }
+
+// ImageSubresource is VkImageSubresource.
+type ImageSubresource struct {
+	_          structs.HostLayout
+	AspectMask uint32
+	MipLevel   uint32
+	ArrayLayer uint32
+}
+
 // ImageSubresourceRange is VkImageSubresourceRange.
 type ImageSubresourceRange struct {
 	_              structs.HostLayout
@@ -482,6 +574,20 @@ type ImageSubresourceRange struct {
 
 // ImageView is VkImageView.
 type ImageView uint64
+
+// ImageViewCreateInfo is VkImageViewCreateInfo.
+type ImageViewCreateInfo struct {
+	_ structs.HostLayout
+	header
+	Flags            uint32
+	Image            Image
+	ViewType         uint32
+	Format           uint32
+	Components       ComponentMapping
+	SubresourceRange ImageSubresourceRange
+}
+
+func (s *ImageViewCreateInfo) tag() *header { return s.as(15) }
 
 // ImportMemoryFdInfoKHR is VkImportMemoryFdInfoKHR.
 type ImportMemoryFdInfoKHR struct {
@@ -701,6 +807,15 @@ type PhysicalDeviceExternalBufferInfo struct {
 
 func (s *PhysicalDeviceExternalBufferInfo) tag() *header { return s.as(1000071002) }
 
+// PhysicalDeviceExternalImageFormatInfo is VkPhysicalDeviceExternalImageFormatInfo.
+type PhysicalDeviceExternalImageFormatInfo struct {
+	_ structs.HostLayout
+	header
+	HandleType uint32
+}
+
+func (s *PhysicalDeviceExternalImageFormatInfo) tag() *header { return s.as(1000071000) }
+
 // PhysicalDeviceExternalMemoryHostPropertiesEXT is VkPhysicalDeviceExternalMemoryHostPropertiesEXT.
 type PhysicalDeviceExternalMemoryHostPropertiesEXT struct {
 	_ structs.HostLayout
@@ -787,6 +902,19 @@ type PhysicalDeviceFeatures2 struct {
 }
 
 func (s *PhysicalDeviceFeatures2) tag() *header { return s.as(1000059000) }
+
+// PhysicalDeviceImageFormatInfo2 is VkPhysicalDeviceImageFormatInfo2.
+type PhysicalDeviceImageFormatInfo2 struct {
+	_ structs.HostLayout
+	header
+	Format uint32
+	Type   uint32
+	Tiling uint32
+	Usage  uint32
+	Flags  uint32
+}
+
+func (s *PhysicalDeviceImageFormatInfo2) tag() *header { return s.as(1000059004) }
 
 // PhysicalDeviceLimits is VkPhysicalDeviceLimits.
 type PhysicalDeviceLimits struct {
@@ -1453,6 +1581,30 @@ type RenderPass uint64
 // Sampler is VkSampler.
 type Sampler uint64
 
+// SamplerCreateInfo is VkSamplerCreateInfo.
+type SamplerCreateInfo struct {
+	_ structs.HostLayout
+	header
+	Flags                   uint32
+	MagFilter               uint32
+	MinFilter               uint32
+	MipmapMode              uint32
+	AddressModeU            uint32
+	AddressModeV            uint32
+	AddressModeW            uint32
+	MipLodBias              float32
+	AnisotropyEnable        uint32
+	MaxAnisotropy           float32
+	CompareEnable           uint32
+	CompareOp               uint32
+	MinLod                  float32
+	MaxLod                  float32
+	BorderColor             uint32
+	UnnormalizedCoordinates uint32
+}
+
+func (s *SamplerCreateInfo) tag() *header { return s.as(31) }
+
 // Semaphore is VkSemaphore.
 type Semaphore uint64
 
@@ -1552,6 +1704,16 @@ type SubmitInfo struct {
 }
 
 func (s *SubmitInfo) tag() *header { return s.as(4) }
+
+// SubresourceLayout is VkSubresourceLayout.
+type SubresourceLayout struct {
+	_          structs.HostLayout
+	Offset     uint64
+	Size       uint64
+	RowPitch   uint64
+	ArrayPitch uint64
+	DepthPitch uint64
+}
 
 // TimelineSemaphoreSubmitInfo is VkTimelineSemaphoreSubmitInfo.
 type TimelineSemaphoreSubmitInfo struct {

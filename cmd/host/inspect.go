@@ -165,7 +165,7 @@ func (r *inspectResult) writeJSON(w io.Writer) error {
 		text.Reset()
 		text.WriteString(before)
 		_ = encoder.Encode(value)
-		_, _ = out.Write(text.Bytes()[:text.Len()-len("\n")])
+		_, _ = out.Write(safeJSON(text.Bytes()[:text.Len()-len("\n")]))
 	}
 	put(`{"device":`, r.Device)
 	fmt.Fprint(out, `,"tensors":[`)

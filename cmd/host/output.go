@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"text/tabwriter"
 	"time"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
@@ -21,11 +23,13 @@ import (
 func (a *app) print(result any, text func(*table)) error {
 	out := bufio.NewWriter(a.stdout)
 	if a.json {
-		encoder := json.NewEncoder(out)
+		var text bytes.Buffer
+		encoder := json.NewEncoder(&text)
 		encoder.SetEscapeHTML(false)
 		if err := encoder.Encode(result); err != nil {
 			return err
 		}
+		_, _ = out.Write(safeJSON(text.Bytes())) // Flush reports a failure.
 		return out.Flush()
 	}
 	t := &table{tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)}
@@ -81,6 +85,22 @@ func escape(s, keep string) string {
 		s = s[size:]
 	}
 	return b.String()
+}
+
+// safeJSON escapes in encoded JSON all that safe does in text. Package json leaves
+// DEL, the C1 controls and the marks that change the direction of writing.
+func safeJSON(encoded []byte) []byte {
+	escaped := make([]byte, 0, len(encoded))
+	for _, r := range string(encoded) {
+		if unicode.IsGraphic(r) || r == '\n' { // A line feed within a string is escaped already.
+			escaped = utf8.AppendRune(escaped, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+	}
+	return escaped
 }
 
 // oneLine fits an error of several lines into a cell.

@@ -11,7 +11,9 @@ import (
 	"github.com/gpuhost/gpuhost/core/internal/sched"
 	"github.com/gpuhost/gpuhost/core/internal/supervise"
 	"github.com/gpuhost/gpuhost/internal/check"
+	"github.com/gpuhost/gpuhost/internal/room"
 	"github.com/gpuhost/gpuhost/internal/shm"
+	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
 // placement is a checked AllocOptions.
@@ -171,6 +173,12 @@ func (p *placement) allocateOrReclaim(size int64, zero bool) (*attachment, error
 // allocate returns the first device's attachment of memory that all can reach.
 // Only a driver can tell for sure that it takes another's handle, so it tries.
 func (p *placement) allocate(size int64, zero bool) (*attachment, error) {
+	for _, d := range p.devices {
+		// No other owner would help, as every device takes an allocation whole.
+		if limit := d.caps.MaxAllocation; len(p.devices) > 1 && limit > 0 && limit < size && size <= d.info.TotalMemory {
+			return nil, noRoute("%s takes at most %d bytes in one allocation", d.id, limit)
+		}
+	}
 	plans, refusals := p.plans()
 	for _, plan := range plans {
 		att, err := p.carryOut(plan, size, zero)
@@ -198,12 +206,13 @@ func (p *placement) carryOut(plan plan, size int64, zero bool) (*attachment, err
 	if err := a.budget.charge(a.size); err != nil {
 		return nil, err
 	}
-	var err error
-	if plan.owner == nil {
+	err := a.claimRoom()
+	if err == nil && plan.owner == nil {
 		err = a.makeHostPages()
-	} else {
+	} else if err == nil {
 		err = a.makeOnOwner(conn.AllocRequest{Size: a.size, Kind: a.kind, Coherent: p.Coherent, Zero: zero, Export: plan.export}, p.scratch)
 	}
+	a.claim.Made(a.handle.File)
 	var first *attachment
 	for _, d := range slices.Backward(p.devices) {
 		if err == nil {
@@ -211,6 +220,14 @@ func (p *placement) carryOut(plan plan, size int64, zero bool) (*attachment, err
 		}
 	}
 	return first, a.publish(err)
+}
+
+// claimRoom refuses memory of the host that would take this process's control group over its limit.
+func (a *allocation) claimRoom() (err error) {
+	if a.kind != DeviceMemory || a.owner.info.Type == driver.CPU {
+		a.claim, err = room.ClaimMemory(a.size)
+	}
+	return err
 }
 
 // pageUnit is what host pages must be a multiple of for all the devices.

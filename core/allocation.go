@@ -9,6 +9,7 @@ import (
 	"github.com/gpuhost/gpuhost/core/internal/hazard"
 	"github.com/gpuhost/gpuhost/core/internal/sched"
 	"github.com/gpuhost/gpuhost/core/internal/supervise"
+	"github.com/gpuhost/gpuhost/internal/room"
 	"github.com/gpuhost/gpuhost/internal/shm"
 	"github.com/gpuhost/gpuhost/internal/wire"
 )
@@ -27,6 +28,7 @@ type allocation struct {
 	readOnly bool
 	internal bool
 	budget   *Budget
+	claim    *room.Claim // nil unless a control group limits this memory
 
 	mapping []byte      // the host's, or nil
 	host    []byte      // its part that is the allocation
@@ -140,6 +142,7 @@ func (att *attachment) destroy() error {
 
 // finishFree lets go of the host's part, and ends the charge unless a driver has refused.
 func (a *allocation) finishFree(refusal error) error {
+	a.claim.End()
 	err := closeFile(a.handle.File)
 	a.rt.mu.Lock()
 	defer a.rt.mu.Unlock()

@@ -259,6 +259,11 @@ func (p *Pool) grow(ctx context.Context, size, held int64) error {
 		if budget := p.placement.Budget; budget != nil {
 			wanted = min(wanted, (budget.Limit()-budget.Used())/2&^(poolAlignment-1))
 		}
+		for _, d := range p.placement.devices {
+			if d.caps.MaxAllocation > 0 {
+				wanted = min(wanted, d.caps.MaxAllocation)
+			}
+		}
 		var att *attachment
 		var err error
 		if wanted > needed {

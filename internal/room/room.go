@@ -88,18 +88,31 @@ func field(status, key string) int64 {
 // leftToGroups returns the fewest tasks that any control group around this process has left.
 func (s system) leftToGroups() int64 {
 	left := int64(unlimited)
-	for line := range strings.Lines(s.text("proc/self/cgroup")) {
-		parts := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		if len(parts) < 3 || (parts[1] != "" && parts[1] != "pids") || !path.IsAbs(parts[2]) {
-			continue
-		}
-		for group, last := parts[2], ""; group != last; group, last = path.Dir(group), group {
-			dir := path.Join("sys/fs/cgroup", parts[1], group)
-			if limit, err := strconv.ParseInt(s.text(dir+"/pids.max"), 10, 64); err == nil {
-				used, _ := strconv.ParseInt(s.text(dir+"/pids.current"), 10, 64)
-				left = min(left, limit-used)
-			}
+	for _, dir := range s.groups("pids") {
+		if limit, ok := s.number(dir + "/pids.max"); ok {
+			used, _ := s.number(dir + "/pids.current")
+			left = min(left, limit-used)
 		}
 	}
 	return left
+}
+
+// groups returns the folders of the control groups around this process, of either version, that may have a controller.
+func (s system) groups(controller string) (dirs []string) {
+	for line := range strings.Lines(s.text("proc/self/cgroup")) {
+		parts := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(parts) < 3 || (parts[1] != "" && parts[1] != controller) || !path.IsAbs(parts[2]) {
+			continue
+		}
+		for group, last := parts[2], ""; group != last; group, last = path.Dir(group), group {
+			dirs = append(dirs, path.Join("sys/fs/cgroup", parts[1], group))
+		}
+	}
+	return dirs
+}
+
+// number is not ok for a file that is missing or says "max".
+func (s system) number(file string) (n int64, ok bool) {
+	n, err := strconv.ParseInt(s.text(file), 10, 64)
+	return n, err == nil
 }

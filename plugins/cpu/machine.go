@@ -39,10 +39,14 @@ func (m machine) totalMemory() (int64, error) {
 	if err != nil {
 		return 0, err
 	}
+	names := map[string]string{"": "memory.max", "memory": "memory.limit_in_bytes"} // in versions 2 and 1
 	limits := []string{"sys/fs/cgroup/memory/memory.limit_in_bytes", "sys/fs/cgroup/memory.max"}
-	if group, err := m.field("proc/self/cgroup", "0"); err == nil {
-		for dir := strings.TrimPrefix(group, ":"); len(dir) > 1; dir = path.Dir(dir) {
-			limits = append(limits, path.Join("sys/fs/cgroup", dir, "memory.max"))
+	groups, _ := fs.ReadFile(m.root, "proc/self/cgroup")
+	for line := range strings.Lines(string(groups)) {
+		_, rest, _ := strings.Cut(strings.TrimSpace(line), ":")
+		controller, dir, _ := strings.Cut(rest, ":")
+		for ; len(dir) > 1 && names[controller] != ""; dir = path.Dir(dir) {
+			limits = append(limits, path.Join("sys/fs/cgroup", controller, dir, names[controller]))
 		}
 	}
 	for _, file := range limits {

@@ -58,11 +58,12 @@ func TestTotalMemoryHeedsControlGroups(t *testing.T) {
 		want       int64
 	}{
 		{"proc/meminfo", "MemTotal:    8 kB\nMemFree: 1 kB\n", 8192},
-		{"proc/self/cgroup", "1:name=x:/\n0::/a/b\n", 8192},
+		{"proc/self/cgroup", "2:memory:/c/d\n1:name=x:/\n0::/a/b\n", 8192},
 		{"sys/fs/cgroup/a/b/memory.max", "max\n", 8192},
 		{"sys/fs/cgroup/a/memory.max", "7000\n", 7000},
 		{"sys/fs/cgroup/memory.max", "6000\n", 6000},
 		{"sys/fs/cgroup/memory/memory.limit_in_bytes", "5000\n", 5000},
+		{"sys/fs/cgroup/memory/c/memory.limit_in_bytes", "4000\n", 4000},
 	} {
 		root[step.file] = &fstest.MapFile{Data: []byte(step.text)}
 		if got := must(machine{root}.totalMemory())(t); got != step.want {

@@ -57,7 +57,9 @@ type Plugin struct {
 	Args []string
 	// Env holds KEY=VALUE pairs that are added to the program's environment.
 	Env []string
-	// SHA256 pins the executable's hash, in hexadecimal.
+	// SHA256 pins the executable's hash, in hexadecimal. It may then lie where
+	// others can write. The default is from $GPUHOST_PLUGIN_SHA256, a list such
+	// as "cuda=HASH,vulkan=HASH".
 	SHA256 string
 	// Spare keeps a second process ready, with the same devices, memory and
 	// kernels open, to take over after a fault. It costs what an idle driver

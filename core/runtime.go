@@ -104,7 +104,9 @@ func (o Options) withDefaults() (_ Options, err error) {
 	}
 	o.FreezeTimeout = max(cmp.Or(o.FreezeTimeout, 10*time.Second), 20*time.Millisecond)
 	o.MaxRestarts = cmp.Or(o.MaxRestarts, 5)
-	o.Plugins = maps.Clone(o.Plugins)
+	if o.Plugins, err = withPins(maps.Clone(o.Plugins)); err != nil {
+		return o, err
+	}
 	for name := range o.Plugins {
 		if !locate.ValidName(name) {
 			return o, check.Invalid("backend name %q is not %s", name, locate.NameRule)

@@ -72,10 +72,7 @@ func killHost(t *testing.T, file string, p core.Plugin, processes int) {
 		t.Errorf("the host had the processes %v, want %d", plugins, processes)
 	}
 	for _, pid := range plugins {
-		check(t, until(ctx, "plugin "+pid+" has ended", func() bool {
-			status, err := os.ReadFile("/proc/" + pid + "/status")
-			return err != nil || strings.Contains(string(status), "\nState:\tZ")
-		}))
+		check(t, until(ctx, "plugin "+pid+" has ended", func() bool { return hasEnded(must(strconv.Atoi(pid)).in(t)) }))
 	}
 	wantNoSocketFolder(t, temp)
 }

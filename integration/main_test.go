@@ -26,6 +26,10 @@ var roles = map[string]func(args []string) error{
 	"starter": startBadly,
 	"rogue":   serveRogue,
 	"host":    runHost,
+
+	"recovery": runRecovery,
+	"replaced": runReplaced,
+	"glutton":  runGlutton,
 }
 
 func TestMain(m *testing.M) {

@@ -46,6 +46,9 @@ func startBadly(args []string) error {
 		handshake := wire.Handshake
 		handshake.ProtocolVersion++
 		plugin.Serve(&plugin.ServeConfig{HandshakeConfig: handshake, Plugins: wire.Plugins(&rogue{}), GRPCServer: plugin.DefaultGRPCServer})
+	case "older": // Like the plugins of the first release, it can only listen.
+		plugin.Serve(&plugin.ServeConfig{HandshakeConfig: wire.Handshake, Plugins: wire.Plugins(&rogue{}), GRPCServer: plugin.DefaultGRPCServer})
+		return nil
 	case "link":
 		link := filepath.Join(os.Getenv(plugin.EnvUnixSocketDir), "plugin")
 		if err := os.Symlink(args[1], link); err != nil {

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/gpuhost/gpuhost/internal/fdchan"
+	"github.com/gpuhost/gpuhost/internal/scratch"
 	"github.com/gpuhost/gpuhost/internal/wire"
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
@@ -54,28 +55,43 @@ func Serve(backend driver.Backend) {
 	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + extraProcs)
 	// A service manager signals every process at once, and the host needs its
 	// plugins to shut down cleanly. A log line must not kill one that is leaving.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM, syscall.SIGPIPE)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGPIPE)
+	// A plugin that is run through /proc would be listed as "exe", or as a number.
+	_ = os.WriteFile("/proc/self/comm", []byte(filepath.Base(os.Args[0])), 0)
 
 	s := &service{backend: backend, channel: channel}
 	go s.receive()
 	if os.Getenv(wire.DebugEnv) != "" {
 		waitForDebugger()
 	}
-	plugin.Serve(&plugin.ServeConfig{
-		HandshakeConfig: wire.Handshake,
-		Plugins:         wire.Plugins(s),
-		Logger:          logger,
-		GRPCServer: func(opts []grpc.ServerOption) *grpc.Server {
-			return grpc.NewServer(append(opts,
-				grpc.MaxRecvMsgSize(wire.MaxMessage), grpc.UnaryInterceptor(s.intercept),
-				grpc.StaticStreamWindowSize(wire.MaxMessage), grpc.StaticConnWindowSize(wire.MaxMessage),
-				grpc.NumStreamWorkers(1), // Its stack has grown already. Calls that find it busy get a goroutine each.
-			)...)
-		},
-	})
-	removeSocket() // Serve also returns when receive has removed a file under it, and is not done yet.
-	os.Exit(0)
+	if version := os.Getenv(wire.ControlEnv); version != "" {
+		logger.Error("serving the inherited socket", "error", s.serveInherited(version))
+		exit(1)
+	}
+	plugin.Serve(&plugin.ServeConfig{HandshakeConfig: wire.Handshake, Plugins: wire.Plugins(s), Logger: logger, GRPCServer: s.newServer})
+	exit(0) // Serve also returns when receive has removed a file under it, and is not done yet.
 }
+
+func (s *service) newServer(opts []grpc.ServerOption) *grpc.Server {
+	return grpc.NewServer(append(opts,
+		grpc.MaxRecvMsgSize(wire.MaxMessage), grpc.UnaryInterceptor(s.intercept),
+		grpc.StaticStreamWindowSize(wire.MaxMessage), grpc.StaticConnWindowSize(wire.MaxMessage),
+		grpc.NumStreamWorkers(1), // Its stack has grown already. Calls that find it busy get a goroutine each.
+	)...)
+}
+
+// exit leaves nothing behind, as the host may be dead.
+func exit(status int) {
+	removeSocket()
+	_ = unix.Kill(-os.Getpid(), unix.SIGTERM) // The compilers are in its group.
+	scratch.Abandon()
+	os.Exit(status)
+}
+
+// InTempFolder calls work with a new, private folder in $TMPDIR, for a compiler
+// that needs files. The folder is removed when work returns, and also if the
+// plugin or its host is killed. If it cannot be written, the error names TMPDIR.
+func InTempFolder(work func(dir string) error) error { return scratch.With(work) }
 
 // receive takes descriptors off the channel, and ends the process with it.
 func (s *service) receive() {
@@ -88,12 +104,11 @@ func (s *service) receive() {
 		if err == nil {
 			continue
 		}
-		removeSocket()
 		if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
-			os.Exit(0)
+			exit(0)
 		}
 		logger.Error("reading the fd channel", "error", err)
-		os.Exit(1)
+		exit(1)
 	}
 }
 

@@ -133,7 +133,7 @@ func (s *source) settleSize(limit int64) error {
 func (s *source) spool() error {
 	temp, err := os.CreateTemp("", "gpuhost-*")
 	if err != nil {
-		return fmt.Errorf("it cannot be read in order, and so needs a temporary file: %w", err)
+		return fmt.Errorf("it cannot be read in order, and so needs a temporary file in TMPDIR: %w", err)
 	}
 	if err = os.Remove(temp.Name()); err == nil {
 		s.size, err = io.Copy(temp, s.stream.in)

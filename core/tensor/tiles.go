@@ -45,7 +45,7 @@ func (l *loader) sendStrided(ctx context.Context, e *entry, dst core.Buffer) err
 func (l *loader) inflate(ctx context.Context, e *entry) (*entry, error) {
 	temp, err := os.CreateTemp("", "gpuhost-*")
 	if err != nil {
-		return nil, fmt.Errorf("a compressed array that is not in C order needs a temporary file: %w", err)
+		return nil, fmt.Errorf("a compressed array that is not in C order needs a temporary file in TMPDIR: %w", err)
 	}
 	if err = os.Remove(temp.Name()); err == nil {
 		err = l.eachChunk(ctx, e, func(p []byte, _ int64) error {

@@ -15,6 +15,7 @@ func TestVersion1IsKept(t *testing.T) {
 	var r frozen.Record
 	r.Add("handshake", Handshake, PluginName, ChannelFD, DebugEnv, LogEnv)
 	r.Add("polling", PollEnv)
+	r.Add("start without a folder", ControlEnv, ControlFD)
 	r.Add("limits", MaxMessage, MaxBlob, MaxDevices, MaxObjects, driver.MaxArgs, driver.MaxStamps)
 	r.Add("strings", driver.DeviceMemory, driver.MappedMemory, driver.OpaqueFD, driver.DMABuf, driver.HostPages, driver.CPU, driver.GPU, driver.NPU)
 	r.Add("parameter kinds", driver.ParamAny, driver.ParamBuffer, driver.ParamPointer, driver.ParamInteger, driver.ParamFloat)

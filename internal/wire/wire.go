@@ -16,6 +16,10 @@ const (
 	Version = 1
 	// ChannelFD is where a plugin finds its end of the fd channel.
 	ChannelFD = 3
+	// ControlFD is where it finds a connected socket for gRPC, if ControlEnv is set.
+	ControlFD = 4
+	// ControlEnv holds the host's Version in a plugin that has no folder to listen in.
+	ControlEnv = "GPUHOST_PLUGIN_CONTROL"
 	// MaxMessage limits a gRPC message in either direction.
 	MaxMessage = 1 << 20
 	// MaxBlob limits a kernel's code or image, and a sequence's commands.

@@ -18,6 +18,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpuhost/gpuhost/sdk"
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
@@ -72,7 +73,12 @@ func (d *device) CompileModule(src driver.Source) (driver.Image, error) {
 	case d.compiler.missing != nil:
 		return driver.Image{}, fmt.Errorf("%w: C kernels need a compiler; install one or set CC: %w", driver.ErrUnsupported, d.compiler.missing)
 	}
-	return d.compiler.compile(src)
+	var image driver.Image
+	err := sdk.InTempFolder(func(private string) (err error) {
+		image, err = d.compiler.compile(src, private)
+		return err
+	})
+	return image, err
 }
 
 // compiler is the command in $CC, or cc.
@@ -107,8 +113,8 @@ const (
 // is first looked for from there, and must not reach other people's temporary files.
 var sourceFolder = strings.Repeat("_/", 16)
 
-// compile builds a shared object in a private folder, which it removes.
-func (c compiler) compile(src driver.Source) (image driver.Image, err error) {
+// compile builds a shared object in a private folder.
+func (c compiler) compile(src driver.Source, private string) (image driver.Image, err error) {
 	name := filepath.Base(src.Filename)
 	if !plainName.MatchString(name) {
 		name = "kernel.c"
@@ -117,12 +123,6 @@ func (c compiler) compile(src driver.Source) (image driver.Image, err error) {
 	if err != nil {
 		return image, err
 	}
-	private, err := os.MkdirTemp("", "gpuhost-cc-")
-	if err != nil {
-		return image, err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(private)) }()
-
 	dir := filepath.Join(private, sourceFolder)
 	files := map[string][]byte{name: src.Code, builtinFolder + "/gpuhost.h": header}
 	for path, text := range src.Headers {

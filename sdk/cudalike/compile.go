@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gpuhost/gpuhost/internal/scratch"
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
@@ -56,20 +56,28 @@ func (l *Library) CompileModule(src driver.Source, c Compilation) (outputs [][]b
 		options = append(options, "-I"+folder)
 	}
 	options = append(options, src.Options...)
-	// Code that includes nothing compiles even where no folder can be written.
-	if bytes.Contains(src.Code, []byte("include")) || strings.Contains(strings.Join(src.Options, " "), "include") {
-		folder, err := writeStandardHeaders()
-		if err != nil {
-			return nil, nil, fmt.Errorf("writing the standard headers: %w", err)
-		}
-		defer os.RemoveAll(folder)
-		options = append(options, "-I"+folder)
-	}
-	c.Options = append(options, c.Options...)
 	if src.Dir != "" { // This serves the includes that the search has not seen, such as one that a macro names.
-		c.Options = append(c.Options, "-I"+src.Dir)
+		c.Options = append(slices.Clip(c.Options), "-I"+src.Dir)
 	}
-	return l.compile(c, search.headers(), nameExpressions(src.Entries, c.Prefix == "nvrtc"))
+	compile := func(standard ...string) (err error) {
+		c.Options = slices.Concat(options, standard, c.Options)
+		outputs, names, err = l.compile(c, search.headers(), nameExpressions(src.Entries, c.Prefix == "nvrtc"))
+		return err
+	}
+	includes := bytes.Contains(src.Code, []byte("include")) || strings.Contains(strings.Join(src.Options, " "), "include")
+	// Code that includes nothing compiles even where no folder can be written.
+	// hiprtc always makes files of its own, and does not say why it cannot.
+	if !includes && c.Prefix != "hiprtc" {
+		err = compile()
+		return outputs, names, err
+	}
+	err = scratch.With(func(folder string) error {
+		if err := writeStandardHeaders(folder); err != nil {
+			return err
+		}
+		return compile("-I" + folder)
+	})
+	return outputs, names, err
 }
 
 const defaultFilename = "kernel.cu"

@@ -3,7 +3,6 @@ package cudalike
 import (
 	"crypto/sha256"
 	"embed"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -35,18 +34,13 @@ var standardHeadersHash = sync.OnceValue(func() string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, standardHeaders())))
 })
 
-// writeStandardHeaders returns a new folder that has them, which the caller
-// removes. Given from memory, they would hide every file of the same name, even
-// one beside the header that includes it, as CUDA 12 has.
-func writeStandardHeaders() (string, error) {
-	folder, err := os.MkdirTemp("", "gpuhost-include-")
-	if err != nil {
-		return "", err
-	}
+// writeStandardHeaders puts them into a folder. Given from memory, they would hide
+// every file of the same name, even one beside the header that includes it, as CUDA 12 has.
+func writeStandardHeaders(folder string) error {
 	for name, text := range standardHeaders() {
 		if err := os.WriteFile(filepath.Join(folder, name), []byte(text), 0o600); err != nil {
-			return "", errors.Join(err, os.RemoveAll(folder))
+			return err
 		}
 	}
-	return folder, nil
+	return nil
 }

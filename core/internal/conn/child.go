@@ -55,6 +55,21 @@ func closeStrayFDs(cmd *exec.Cmd) {
 	}
 }
 
+// inherit gives the process a file as a descriptor of some number. The child owns the file.
+func (c *child) inherit(fd int, f *os.File) {
+	for len(c.cmd.ExtraFiles) <= fd-wire.ChannelFD {
+		c.cmd.ExtraFiles = append(c.cmd.ExtraFiles, nil)
+	}
+	c.cmd.ExtraFiles[fd-wire.ChannelFD] = f
+}
+
+// closeInherited may be called again.
+func (c *child) closeInherited() {
+	for _, f := range c.cmd.ExtraFiles {
+		_ = f.Close() // Some are nil.
+	}
+}
+
 func (c *child) Start(context.Context) error {
 	stdout, stdoutEnd, err := os.Pipe()
 	if err != nil {
@@ -66,7 +81,7 @@ func (c *child) Start(context.Context) error {
 		return errors.Join(err, stdout.Close())
 	}
 	defer stderrEnd.Close()
-	defer c.cmd.ExtraFiles[0].Close()
+	defer c.closeInherited()
 
 	c.cmd.Stdout, c.cmd.Stderr = stdoutEnd, stderrEnd
 	// In a group of its own, it misses the terminal's ^C and dies with its compilers.
@@ -78,12 +93,15 @@ func (c *child) Start(context.Context) error {
 	if err = errGone; !c.killed {
 		err = c.cmd.Start()
 	}
+	if failure, ok := errors.AsType[*os.PathError](err); ok {
+		failure.Path = c.Name() // It may have been run through /proc.
+	}
 	if err != nil {
 		return errors.Join(err, stdout.Close(), stderr.Close())
 	}
 	c.started = true
 	if c.announce {
-		fmt.Fprintf(os.Stderr, "gpuhost: %s waits for a debugger to attach to process %d\n", c.cmd.Path, c.cmd.Process.Pid)
+		fmt.Fprintf(os.Stderr, "gpuhost: %s waits for a debugger to attach to process %d\n", c.Name(), c.cmd.Process.Pid)
 	}
 	var handshake *io.PipeWriter
 	c.handshake, handshake = io.Pipe()
@@ -137,7 +155,7 @@ func (c *child) ID() string {
 	return strconv.Itoa(c.cmd.Process.Pid)
 }
 
-func (c *child) Name() string                  { return c.cmd.Path }
+func (c *child) Name() string                  { return c.cmd.Args[0] }
 func (c *child) Stdout() io.ReadCloser         { return c.handshake }
 func (*child) Stderr() io.ReadCloser           { return io.NopCloser(strings.NewReader("")) }
 func (*child) Diagnose(context.Context) string { return "" }

@@ -121,7 +121,9 @@ func (p *Process) Destroy(id wire.ID) error {
 }
 
 // Shutdown waits for the calls in progress, and has the plugin close all that it holds.
+// One that is compiling is killed instead.
 func (p *Process) Shutdown() error {
+	p.endCompiles()
 	p.calls.Lock()
 	defer p.calls.Unlock()
 	return p.callLocked(func(c *call) error { return errorOf(c.Shutdown(c, &pb.Empty{})) })

@@ -9,10 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
-	"os/exec"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -20,8 +18,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
-	"github.com/hashicorp/go-plugin/runner"
-	"google.golang.org/grpc"
 
 	"github.com/gpuhost/gpuhost/internal/fdchan"
 	"github.com/gpuhost/gpuhost/internal/room"
@@ -55,6 +51,7 @@ type Process struct {
 	cancel  context.CancelCauseFunc
 	child   *child
 	client  *plugin.Client
+	control net.Conn // nil if the plugin listens in a folder
 	rpc     pb.PluginClient
 	channel *fdchan.Conn
 	files   fdchan.Mailbox
@@ -63,6 +60,9 @@ type Process struct {
 	calls   sync.RWMutex  // held for reading by every call, so that Shutdown runs alone
 	threads room.Quota    // of the calls
 	turns   chan struct{} // has an element for each call beyond that
+
+	compiles atomic.Int32 // those that the plugin has not answered
+	closing  atomic.Bool
 }
 
 // errGone is a cause that the exit status explains better.
@@ -79,32 +79,26 @@ const (
 	driverPatience = 6
 	// maxTurns is how many calls can run beyond their quota of threads.
 	maxTurns = 8
-	// maxTempDir keeps the socket's path within sun_path.
-	maxTempDir = 60
 )
 
 // Start runs a plugin and connects to it. The process fails when ctx ends.
 func Start(ctx context.Context, spec Spec) (*Process, error) {
-	path, err := verify(spec.Path, spec.SHA256)
+	child, err := verified(spec.Path, spec.SHA256, spec.Args)
 	if err != nil {
 		return nil, wire.Classify(err)
 	}
+	defer child.closeInherited()
 	channel, theirs, err := fdchan.Pair()
 	if err != nil {
 		return nil, err
 	}
-	defer theirs.Close()
+	child.inherit(wire.ChannelFD, theirs)
 
-	p := &Process{spec: spec, channel: channel, turns: make(chan struct{}, maxTurns)}
+	p := &Process{spec: spec, child: child, channel: channel, turns: make(chan struct{}, maxTurns)}
 	p.ctx, p.cancel = context.WithCancelCause(ctx)
-	p.child = &child{
-		cmd:    exec.Command(path, spec.Args...),
-		output: &output{log: spec.Logger},
-		onExit: func() { p.Fail(errGone) },
-		gone:   make(chan struct{}),
-	}
-	p.child.cmd.ExtraFiles = []*os.File{theirs}
-	p.client = plugin.NewClient(p.config())
+	child.output, child.onExit = &output{log: spec.Logger}, func() { p.Fail(errGone) }
+	folder, noFolder := socketParent()
+	p.client = plugin.NewClient(p.config(folder))
 	p.tasks.Go(p.receive)
 	p.tasks.Go(func() {
 		<-p.ctx.Done()
@@ -119,9 +113,9 @@ func Start(ctx context.Context, spec Spec) (*Process, error) {
 			return nil, wire.Classify(err)
 		case p.rpc == nil && !errors.Is(err, errGone):
 			// go-plugin's kill after a bad handshake may have been noticed first.
-			return nil, p.explain(err)
+			return nil, errors.Join(p.explain(err), noFolder)
 		}
-		return nil, p.Explain()
+		return nil, errors.Join(p.Explain(), noFolder)
 	}
 	if !spec.Debug {
 		p.tasks.Go(p.heartbeat)
@@ -134,42 +128,6 @@ func (p *Process) startTimeout() time.Duration {
 		return debugTimeout
 	}
 	return max(p.spec.FreezeTimeout, minStartTimeout)
-}
-
-func (p *Process) config() *plugin.ClientConfig {
-	tempDir := os.TempDir()
-	if len(tempDir) > maxTempDir || tempDir[0] != '/' {
-		tempDir = "/tmp"
-	}
-	return &plugin.ClientConfig{
-		HandshakeConfig:  wire.Handshake,
-		Plugins:          wire.Plugins(nil),
-		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
-		Logger:           hclog.NewNullLogger(),
-		SyncStdout:       p.child.output,
-		SyncStderr:       p.child.output,
-		SkipHostEnv:      true,
-		StartTimeout:     2 * p.startTimeout(), // connect has its own limit, with a better message.
-		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: tempDir},
-		GRPCDialOptions: []grpc.DialOption{
-			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(wire.MaxMessage)),
-			grpc.WithIdleTimeout(0),
-			// A window that adapts is measured by a ping after each message, which wakes both processes once more.
-			grpc.WithStaticStreamWindowSize(wire.MaxMessage), grpc.WithStaticConnWindowSize(wire.MaxMessage),
-		},
-		RunnerFunc: func(_ hclog.Logger, template *exec.Cmd, dir string) (runner.Runner, error) {
-			// The host may itself be some other program's go-plugin plugin.
-			env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "PLUGIN_") })
-			env = append(env, wire.LogEnv+"="+p.spec.Logger.GetLevel().String())
-			if p.spec.Debug {
-				env = append(env, wire.DebugEnv+"=1")
-				p.child.announce = true
-			}
-			p.child.cmd.Env = append(append(env, p.spec.Env...), template.Env...)
-			p.child.socketDir = dir
-			return p.child, nil
-		},
-	}
 }
 
 // connect also removes the socket's folder, so that no kill can leave it behind.
@@ -311,5 +269,9 @@ func (p *Process) Close() {
 		<-p.Reaped()
 	}
 	p.client.Kill()
+	if p.control != nil {
+		_ = p.control.Close() // gRPC has done so if it got that far.
+	}
 	p.tasks.Wait()
+	p.sweepCompiles()
 }

@@ -1,34 +1,81 @@
 package conn
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
+	"os/exec"
 	"os/user"
 	"path/filepath"
-	"strings"
 	"syscall"
 
 	"github.com/gpuhost/gpuhost/internal/locate"
 )
 
-// verify returns the real path of a plugin that is safe to run.
-func verify(path, pinned string) (string, error) {
-	return verifyFile(path, pinned, "an executable file", locate.IsExecutable)
+const (
+	// ownImage is the file that this program runs from, even if its name is now another's.
+	ownImage = "/proc/self/exe"
+	// copyFD is where a plugin that runs from a copy has that.
+	copyFD = 5
+)
+
+// ownPath is where this program was when it started.
+var ownPath, _ = os.Executable()
+
+// verified returns the process, not yet started, of a plugin that is safe to run.
+func verified(path, pinned string, args []string) (*child, error) {
+	c := &child{cmd: &exec.Cmd{Args: append([]string{path}, args...)}, gone: make(chan struct{})}
+	if isOwnImage(path) {
+		c.cmd.Path = ownImage
+		return c, checkPin(ownImage, path, pinned)
+	}
+	path, err := resolve(path, "an executable file", locate.IsExecutable)
+	if err != nil {
+		return nil, err
+	}
+	c.cmd.Path, c.cmd.Args[0] = path, path
+	if pinned == "" {
+		if err := checkWriters(path, path, filepath.Dir(path)); err != nil {
+			return nil, fmt.Errorf("%w, or pin the plugin's SHA-256", err)
+		}
+		return c, nil
+	}
+	canChange := checkWriters(path, withFolders(path)...) != nil
+	// A wrong file is refused before it takes any memory.
+	if err := checkPin(path, path, pinned); err != nil || !canChange {
+		return c, err
+	}
+	sealed, err := checkedCopy(path, pinned)
+	if err != nil {
+		return nil, err
+	}
+	c.inherit(copyFD, sealed)
+	c.cmd.Path = fmt.Sprint("/proc/self/fd/", copyFD)
+	return c, nil
 }
 
 // VerifyLibrary returns the real path of a shared library that a plugin can safely load.
 func VerifyLibrary(path, pinned string) (string, error) {
-	return verifyFile(path, pinned, "a file", func(path string) bool {
+	path, err := resolve(path, "a file", func(path string) bool {
 		info, err := os.Stat(path)
 		return err == nil && info.Mode().IsRegular()
 	})
+	if err == nil {
+		err = checkWriters(path, path, filepath.Dir(path))
+	}
+	if err == nil {
+		err = checkPin(path, path, pinned)
+	}
+	return path, err
 }
 
-func verifyFile(path, pinned, kind string, isOfKind func(string) bool) (string, error) {
+func isOwnImage(path string) bool {
+	named, err := os.Stat(path)
+	own, ownErr := os.Stat(ownImage)
+	return ownErr == nil && (path == ownPath || (err == nil && os.SameFile(named, own)))
+}
+
+func resolve(path, kind string, isOfKind func(string) bool) (string, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return "", err
@@ -39,33 +86,39 @@ func verifyFile(path, pinned, kind string, isOfKind func(string) bool) (string, 
 	if !isOfKind(path) {
 		return "", fmt.Errorf("%s is not %s", path, kind)
 	}
-	for _, p := range []string{path, filepath.Dir(path)} {
+	return path, nil
+}
+
+// withFolders lists an absolute path and all folders above it.
+func withFolders(path string) []string {
+	if path == "/" {
+		return []string{path}
+	}
+	return append(withFolders(filepath.Dir(path)), path)
+}
+
+// checkWriters refuses a file if a stranger could change one of some places.
+func checkWriters(path string, places ...string) error {
+	for _, p := range places {
 		info, err := os.Stat(p)
 		if err != nil {
-			return "", err
+			return err
 		}
 		if owner := ownerOf(info); !trusted(owner) {
-			return "", fmt.Errorf("refusing to run %s: %s belongs to user %d, who could change it", path, p, owner)
+			return fmt.Errorf("refusing to run %s: %s belongs to user %d, who could change it; use chown", path, p, owner)
 		}
 		if othersCanWrite(info) {
-			return "", fmt.Errorf("refusing to run %s: others can write to %s (mode %v); use chmod go-w", path, p, info.Mode())
+			return fmt.Errorf("refusing to run %s: others can write to %s (mode %v); use chmod go-w", path, p, info.Mode())
 		}
 	}
-	if pinned == "" {
-		return path, nil
-	}
-	sum, err := hashFile(path)
-	if err == nil && !strings.EqualFold(sum, pinned) {
-		err = fmt.Errorf("refusing to run %s: its SHA-256 is %s, not the pinned %s", path, sum, pinned)
-	}
-	return path, err
+	return nil
 }
 
 func ownerOf(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
 
 // trusted reports whether a user can already change what this program does.
 func trusted(uid int) bool {
-	self, err := os.Stat("/proc/self/exe")
+	self, err := os.Stat(ownImage)
 	return uid == 0 || uid == os.Geteuid() || (err == nil && uid == ownerOf(self))
 }
 
@@ -87,15 +140,4 @@ func hasPrivateGroup(info fs.FileInfo) bool {
 	}
 	group, err := user.LookupGroupId(owner.Gid)
 	return err == nil && group.Name == owner.Username
-}
-
-func hashFile(path string) (string, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer f.Close()
-	h := sha256.New()
-	_, err = io.Copy(h, f)
-	return hex.EncodeToString(h.Sum(nil)), err
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/gpuhost/gpuhost/plugins/vulkan/internal/spirv"
+	"github.com/gpuhost/gpuhost/sdk"
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
@@ -105,17 +106,20 @@ func (t tool) predates(m *spirv.Module) bool {
 	return strings.Contains(log, "Invalid capability operand")
 }
 
-func compileGLSL(src driver.Source) (driver.Image, error) {
+func compileGLSL(src driver.Source) (image driver.Image, err error) {
 	compiler, ok := findTool(compilers)
 	if !ok {
 		return driver.Image{}, fmt.Errorf("%w: %s is not SPIR-V, and GLSL needs glslangValidator (glslang-tools) or glslc on PATH",
 			driver.ErrCompile, src.Filename)
 	}
-	dir, err := os.MkdirTemp("", "gpuhost-glsl-")
-	if err != nil {
-		return driver.Image{}, err
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
+	err = sdk.InTempFolder(func(dir string) error {
+		image, err = compileIn(dir, compiler, src)
+		return err
+	})
+	return image, err
+}
+
+func compileIn(dir string, compiler tool, src driver.Source) (driver.Image, error) {
 	files, err := stage(&src, dir)
 	if err != nil {
 		return driver.Image{}, err

@@ -93,6 +93,9 @@ func (t *timeline) link(consumer *device) (err error) {
 		sibling = t.stream.object.ID
 	}
 	watch := func(p *conn.Process, at conn.Ref, f *os.File) error { return p.WatchTimeline(at, f, sibling) }
+	if t.shares != nil {
+		watch = t.shares.openFor(consumer)
+	}
 	if l.watch, err = consumer.openFile(l.watch, t.file, watch); err != nil {
 		return err
 	}

@@ -90,6 +90,7 @@ type StreamOptions struct {
 	// Deadline is how long the stream may have work that could run and finish
 	// none. Running work cannot be cancelled, so the plugin is then replaced as
 	// if it had crashed. Each command is then submitted alone, so launches are not
-	// fused; a replay is one command. The default is no limit.
+	// fused; a replay is one command. It also limits each wait for a [Semaphore],
+	// after which only the stream fails. The default is no limit.
 	Deadline time.Duration
 }

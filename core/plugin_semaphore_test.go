@@ -79,8 +79,18 @@ func (*steeredDevice) ImportSemaphore(f *os.File) (driver.Semaphore, error) {
 
 func (s pageSemaphore) Release(value uint64) error {
 	word := shm.Uint64(s, 0)
-	word.Store(max(word.Load(), value))
+	for now := word.Load(); now < value && !word.CompareAndSwap(now, value); {
+		now = word.Load()
+	}
 	return nil
+}
+
+func (s pageSemaphore) Await(value uint64, limit time.Duration) (uint64, error) {
+	word := shm.Uint64(s, 0)
+	for start := time.Now(); word.Load() < value && time.Since(start) < limit; {
+		time.Sleep(100 * time.Microsecond)
+	}
+	return word.Load(), nil
 }
 
 func (s pageSemaphore) Close() error { return shm.Unmap(s) }

@@ -89,7 +89,7 @@ func (d *steeredDevice) Capabilities() driver.Capabilities {
 	case "isolated": // It shares nothing and recovers nothing.
 		return driver.Capabilities{Operations: steeredOperations}
 	case "semaphores":
-		c.ImportsSemaphores, c.MakesSemaphores = true, true
+		c.ImportsSemaphores, c.MakesSemaphores, c.ReadsSemaphores = true, true, true
 	}
 	return c
 }

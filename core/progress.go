@@ -72,12 +72,15 @@ func (s *stream) advanceLocked(target uint64) {
 		d := *s.deps.front()
 		s.reachLocked(d.point - 1)
 		if d.needed {
-			timelineOf(d.on).stream.confirmLocked(d.on.Point)
+			confirmNeededLocked(d.on)
 			if !d.on.Succeeded() {
 				s.doom = upstreamError(d.on)
 				s.ring.Set(ring.Abort)
 				return
 			}
+		}
+		if timelineOf(d.on).shares != nil {
+			s.countSemaphoreWaitLocked()
 		}
 		s.deps.pop()
 		if s.waited[d.on.On].last == d.point {
@@ -116,6 +119,9 @@ func (s *stream) requestWakeLocked() {
 }
 
 func upstreamError(producer hazard.Use) error {
+	if sem := timelineOf(producer).shares; sem != nil {
+		return sem.waitError(producer.Point, cmp.Or(producer.On.Err, errRewritten))
+	}
 	return fmt.Errorf("it needed the work of %v: %w", timelineOf(producer).stream, cmp.Or(producer.On.Err, errUnconfirmed))
 }
 
@@ -127,7 +133,7 @@ func (s *stream) failAsReportedLocked() {
 		s.failLocked(s.doom)
 	case code == wire.CodeUpstream && s.deps.len() > 0 && s.deps.front().needed:
 		producer := s.deps.front().on
-		timelineOf(producer).stream.confirmLocked(producer.Point)
+		confirmNeededLocked(producer)
 		s.failLocked(upstreamError(producer))
 	default:
 		s.failLocked(code.Err(text))
@@ -138,6 +144,7 @@ func (s *stream) failLocked(cause error) {
 	s.Err = fmt.Errorf("%v failed: %w", s, cause)
 	s.deps, s.stamps = fifo[dependency]{}, fifo[*stamp]{}
 	clear(s.waited)
+	s.failSignalsLocked()
 	s.wakeLocked(math.MaxUint64)
 }
 
@@ -182,10 +189,10 @@ func (s *stream) runWatchdog() {
 }
 
 // enforceDeadlineLocked ends the watchdog when no work is left. Time spent
-// waiting for another stream does not count.
+// waiting for another stream or a semaphore does not count.
 func (s *stream) enforceDeadlineLocked() {
 	s.refreshLocked()
-	blocked := s.deps.len() > 0 && s.deps.front().point == s.Done+1
+	blocked := s.doom == nil && s.deps.len() > 0 && s.deps.front().point == s.Done+1
 	if blocked {
 		blocked = !refreshLocked(s.deps.front().on)
 	}

@@ -53,6 +53,7 @@ type host struct {
 	backends    map[domain]*backend
 	allocations set[*allocation]
 	pools       set[*Pool]
+	semaphores  set[*Semaphore]
 	releases    set[*release]
 	watchers    set[chan Status]
 	idleWatch   *leakWatch
@@ -73,6 +74,7 @@ type Stats struct {
 	Staged int64
 	// DeviceWaits is how often a device waited for another stream by itself, on
 	// a shared semaphore or its driver's event, and RelayedWaits how often its plugin had to.
+	// A wait for a [Semaphore] is counted once it has succeeded, unless it had when it was enqueued.
 	DeviceWaits, RelayedWaits int64
 }
 
@@ -85,7 +87,7 @@ func Open(ctx context.Context, opts Options) (*Runtime, error) {
 	rt := &host{
 		opts: opts, dirs: locate.SearchPath(opts.PluginPath), log: opts.Logger, mu: sched.NewLock(),
 		backends: map[domain]*backend{}, allocations: set[*allocation]{}, pools: set[*Pool]{},
-		releases: set[*release]{}, watchers: set[chan Status]{},
+		releases: set[*release]{}, watchers: set[chan Status]{}, semaphores: set[*Semaphore]{},
 	}
 	if spin.Ample {
 		rt.mu.Patience = 2 * spin.Brief
@@ -165,6 +167,7 @@ func (r *Runtime) Close() (err error) {
 }
 
 func (rt *host) close() error {
+	rt.leaveSemaphores()
 	rt.mu.Lock()
 	rt.mu.CloseLocked()
 	backends := slices.Collect(maps.Values(rt.backends))
@@ -186,6 +189,9 @@ func (rt *host) close() error {
 		for _, s := range b.streams {
 			s.closeLocked()
 		}
+	}
+	for s := range rt.semaphores {
+		s.closeLocked()
 	}
 	for a := range rt.allocations {
 		a.releaseLocked()

@@ -33,13 +33,14 @@ type stream struct {
 
 	// Guarded by rt.mu.
 	progress
-	closed    bool
-	marked    uint64                            // the point of the last OpMark
-	written   uint64                            // that of the last Write
-	waited    map[*hazard.Progress]waitedPoints // by the pending dependencies
-	joins     *timeline                         // nil until the first
-	semaphore streamSemaphore
-	pinned    transfer.Ring
+	closed     bool
+	marked     uint64                            // the point of the last OpMark
+	written    uint64                            // that of the last Write
+	waited     map[*hazard.Progress]waitedPoints // by the pending dependencies
+	joins      *timeline                         // nil until the first
+	semaphore  streamSemaphore
+	semaphores semaphoreUses
+	pinned     transfer.Ring
 }
 
 // conduit is a stream's counterpart in the plugin. With the timeline's memory it can

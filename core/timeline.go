@@ -16,9 +16,11 @@ import (
 
 // timeline is a rising count of commands that the host and any stream can wait
 // for. A stream's is advanced by its plugin, and that of its joins by the host.
+// A semaphore's is advanced by anyone, and only streams wait for it in this way.
 type timeline struct {
 	rt     *host
-	stream *stream // nil for joins
+	stream *stream    // nil for joins and semaphores
+	shares *Semaphore // whose page this is, or nil
 	file   *os.File
 	shared *ring.Timeline
 
@@ -54,6 +56,15 @@ func (t *timeline) release() error {
 }
 
 func timelineOf(u hazard.Use) *timeline { return u.On.Owner.(*timeline) }
+
+// confirmNeededLocked brings a command or a value that a stream needs up to date.
+func confirmNeededLocked(u hazard.Use) {
+	if t := timelineOf(u); t.shares != nil {
+		t.shares.refreshLocked()
+	} else {
+		t.stream.confirmLocked(u.Point)
+	}
+}
 
 // tailLocked stands for all that has been enqueued so far.
 func (t *timeline) tailLocked() hazard.Use { return hazard.Use{On: &t.Progress, Point: t.enqueued} }

@@ -83,6 +83,7 @@ func (s *stream) emitWaitLocked(ctx context.Context, d dependency) error {
 		producer.stream.startSignallingLocked()
 	}
 	switch {
+	case producer.shares != nil: // It is counted once it is over.
 	case l.native && producer.stream.willSignalLocked(point):
 		c.Semaphore = l.semaphore.ID
 		s.rt.stats.DeviceWaits++

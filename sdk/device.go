@@ -36,6 +36,7 @@ func openDevice(backend driver.Backend, index int, info driver.DeviceInfo) (*dev
 		d.caps = impl.Capabilities()
 		d.caps.Modules = is[driver.ModuleLoader](impl)
 		d.caps.Regions, d.caps.Images = true, is[driver.Imager](impl)
+		d.caps.Semaphores = true
 		if !is[driver.Planner](impl) { // A device that wraps another passes on claims that it cannot be asked to honour.
 			d.caps.Operations, d.caps.OperationLibraries = nil, false
 		}

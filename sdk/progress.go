@@ -81,6 +81,7 @@ func (w *worker) poll() bool {
 		return false
 	}
 	w.collectStamps(point)
+	w.finishRaises(point)
 	w.published = point
 	w.timeline.Completed.Store(point)
 	if w.ring.Has(ring.Watched) {

@@ -96,10 +96,16 @@ func (s *service) dispatcher() (d *dispatcher, err error) {
 // watch is the timeline of a stream that this plugin's streams may wait for.
 type watch struct {
 	*ring.Timeline
-	stream wire.ID // that stream, if it is in this plugin
+	stream wire.ID          // that stream, if it is in this plugin
+	shared *sharedSemaphore // set if the timeline is no stream's, but the page of this
 }
 
-func (w *watch) close() error { return w.Close() }
+func (w *watch) close() error {
+	if w.shared != nil {
+		return w.shared.close()
+	}
+	return w.Close()
+}
 
 func (s *service) WatchTimeline(ctx context.Context, req *pb.OpenRequest) (*pb.Empty, error) {
 	d, f, err := s.deviceAndFile(ctx, req.GetDevice(), req.GetObjectFd())
@@ -111,7 +117,7 @@ func (s *service) WatchTimeline(ctx context.Context, req *pb.OpenRequest) (*pb.E
 	if err != nil {
 		return nil, err
 	}
-	return &pb.Empty{}, s.objects.add(req.GetId(), d, &watch{t, wire.ID(req.GetStream())})
+	return &pb.Empty{}, s.objects.add(req.GetId(), d, &watch{Timeline: t, stream: wire.ID(req.GetStream())})
 }
 
 type semaphore struct{ impl driver.Semaphore }

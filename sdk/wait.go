@@ -3,6 +3,7 @@ package sdk
 import (
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/gpuhost/gpuhost/internal/wire"
 	"github.com/gpuhost/gpuhost/sdk/driver"
@@ -18,6 +19,7 @@ type gate struct {
 	needed    bool             // the producer's failure is this stream's
 	semaphore driver.Semaphore // of a producer in another plugin, or nil
 	leader    *worker          // a producer on this device, or nil
+	vainSince time.Time        // when a failed stream began to wait for a shared semaphore in vain
 }
 
 // passable reports whether the commands behind the gate can go to the queue.
@@ -37,7 +39,9 @@ func (w *worker) beginWait(c *wire.Command) error {
 		return err
 	}
 	g := gate{point: w.point + 1, producer: producer, value: c.Value, needed: c.Op == wire.OpWait}
-	if c.Semaphore != 0 {
+	if producer.shared != nil {
+		g.semaphore = producer.shared.native
+	} else if c.Semaphore != 0 {
 		s, err := lookup[*semaphore](w.objects, c.Semaphore, w.device)
 		if err != nil {
 			return err
@@ -68,6 +72,9 @@ func (w *worker) pass() {
 		return
 	case g.semaphore != nil:
 		err = w.queue.(driver.SemaphoreQueue).WaitSemaphore(g.semaphore, g.value)
+		if g.producer.shared != nil {
+			w.timeline.CountDeviceWait()
+		}
 	default:
 		var followed bool
 		if followed, err = w.follow(g.leader, g.value); !followed {
@@ -133,6 +140,13 @@ func (w *worker) passGates() uint64 {
 	for _, g := range w.gates {
 		stopped, ok := g.producer.Outcome(g.value)
 		switch {
+		case g.producer.shared != nil:
+			if over := w.passShared(&g, stopped, ok); !over {
+				open = append(open, g)
+			}
+			if !ok {
+				allowed = min(allowed, g.point-1)
+			}
 		case ok, !g.needed && w.finished >= g.point:
 		case stopped:
 			w.release(g)
@@ -155,7 +169,14 @@ func (w *worker) release(g gate) {
 			w.lose(err)
 		}
 	}
-	if g.needed && g.point <= w.ceiling {
-		w.ceiling, w.failure = g.point-1, errUpstream
+	if g.needed {
+		w.failFrom(g.point)
+	}
+}
+
+// failFrom fails a wait that is with the device, and all that follows it.
+func (w *worker) failFrom(point uint64) {
+	if point <= w.ceiling {
+		w.ceiling, w.failure = point-1, errUpstream
 	}
 }

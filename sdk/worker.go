@@ -53,6 +53,7 @@ type worker struct {
 	gates       []gate
 	leads       leads
 	stamps      []stamp
+	raises      []raise
 	signal      driver.Semaphore
 	staging     *memory
 }
@@ -244,6 +245,9 @@ func (w *worker) execute(c *wire.Command) error {
 	}
 	if c.Op == wire.OpWait || c.Op == wire.OpFollow {
 		return w.beginWait(c)
+	}
+	if c.Op == wire.OpRaise {
+		return w.beginRaise(c)
 	}
 	if err := w.issue(c); err != nil || w.failure != nil {
 		return err

@@ -12,12 +12,13 @@ import (
 
 // The layout of a timeline's memfd.
 const (
-	completedOffset = 0   // u64
-	failureOffset   = 8   // u32: a wire.Code, 0 until the stream fails
-	submittedOffset = 128 // u64
-	epochOffset     = 136 // u32 futex: changes when watchers should look again
-	textSizeOffset  = 256 // u32
-	textOffset      = 260
+	completedOffset   = 0   // u64
+	failureOffset     = 8   // u32: a wire.Code, 0 until the stream fails
+	deviceWaitsOffset = 16  // u32: waits for shared semaphores that went to the device, less those that the host has counted
+	submittedOffset   = 128 // u64
+	epochOffset       = 136 // u32 futex: changes when watchers should look again
+	textSizeOffset    = 256 // u32
+	textOffset        = 260
 
 	// TimelineSize is the size of a timeline's memfd.
 	TimelineSize = 4096
@@ -96,4 +97,17 @@ func (t *Timeline) Sleep(limit time.Duration, awake func() bool) {
 	if epoch := t.epoch.Load(); !awake() {
 		shm.Sleep(t.epoch, epoch, limit)
 	}
+}
+
+// CountDeviceWait notes that the device itself waits for a shared semaphore.
+func (t *Timeline) CountDeviceWait() { shm.Uint32(t.mem, deviceWaitsOffset).Add(1) }
+
+// TakeDeviceWait takes one such note, and reports whether there was any.
+func (t *Timeline) TakeDeviceWait() bool {
+	n := shm.Uint32(t.mem, deviceWaitsOffset)
+	if n.Load() == 0 {
+		return false
+	}
+	n.Add(^uint32(0))
+	return true
 }

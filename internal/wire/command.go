@@ -25,6 +25,7 @@ const (
 	OpSignal                   // from now on, signal semaphore Object with every submitted point
 	OpCall                     // as OpLaunch, of an operation and with a Grid of zeros
 	OpCopyRegion               // Dst, Src, Shape
+	OpRaise                    // raise shared semaphore Object to Value once the commands so far have succeeded
 )
 
 func (op Op) hasArgs() bool { return op == OpLaunch || op == OpCall }
@@ -75,7 +76,7 @@ func (op Op) size(args, data int) int {
 		return 5 * word
 	case OpLaunch, OpCall:
 		return launchSize + args*argSize + (data+word-1)&^(word-1)
-	case OpReplay, OpStamp, OpWait, OpFollow, OpMark, OpSignal:
+	case OpReplay, OpStamp, OpWait, OpFollow, OpMark, OpSignal, OpRaise:
 		return WaitSize
 	}
 	return 0

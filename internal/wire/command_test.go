@@ -52,6 +52,7 @@ var samples = []Command{
 	{Op: OpWait, Object: 1<<32 | 10, Value: 11, Semaphore: 1<<32 | 12},
 	{Op: OpFollow, Object: 1<<32 | 13, Value: 14},
 	{Op: OpMark},
+	{Op: OpRaise, Object: 1<<32 | 17, Value: 18},
 	{Op: OpSignal, Object: 1<<32 | 15},
 	{
 		Op: OpCall, Object: 3<<32 | 16,

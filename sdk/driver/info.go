@@ -133,4 +133,9 @@ type Capabilities struct {
 	ImportsSemaphores bool
 	// MakesSemaphores claims [SemaphoreMaker].
 	MakesSemaphores bool
+	// ReadsSemaphores says that the imported ones are [SemaphoreReader]s.
+	ReadsSemaphores bool
+	// Semaphores says that streams can wait for and signal the semaphores that
+	// other programs share. The SDK sets it, and needs nothing of the backend.
+	Semaphores bool
 }

@@ -1,6 +1,9 @@
 package driver
 
-import "os"
+import (
+	"os"
+	"time"
+)
 
 // Queue runs commands in order: each sees all that the earlier ones wrote.
 //
@@ -142,6 +145,13 @@ type Semaphore interface {
 	Release(value uint64) error
 	// Close releases this process's reference.
 	Close() error
+}
+
+// SemaphoreReader is a [Semaphore] of a device that claims [Capabilities.ReadsSemaphores].
+type SemaphoreReader interface {
+	// Await returns the counter once it has reached value, or after limit. It may
+	// overlap other calls of Await and Release.
+	Await(value uint64, limit time.Duration) (uint64, error)
 }
 
 // SemaphoreQueue is an [AsyncQueue] of a [SemaphoreImporter].

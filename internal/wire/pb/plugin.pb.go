@@ -426,6 +426,8 @@ type Capabilities struct {
 	Regions            bool                      `protobuf:"varint,30,opt,name=regions,proto3" json:"regions,omitempty"`
 	NativeRegions      bool                      `protobuf:"varint,31,opt,name=native_regions,json=nativeRegions,proto3" json:"native_regions,omitempty"`
 	Images             bool                      `protobuf:"varint,32,opt,name=images,proto3" json:"images,omitempty"`
+	Semaphores         bool                      `protobuf:"varint,33,opt,name=semaphores,proto3" json:"semaphores,omitempty"`
+	ReadsSemaphores    bool                      `protobuf:"varint,34,opt,name=reads_semaphores,json=readsSemaphores,proto3" json:"reads_semaphores,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -680,6 +682,20 @@ func (x *Capabilities) GetNativeRegions() bool {
 func (x *Capabilities) GetImages() bool {
 	if x != nil {
 		return x.Images
+	}
+	return false
+}
+
+func (x *Capabilities) GetSemaphores() bool {
+	if x != nil {
+		return x.Semaphores
+	}
+	return false
+}
+
+func (x *Capabilities) GetReadsSemaphores() bool {
+	if x != nil {
+		return x.ReadsSemaphores
 	}
 	return false
 }
@@ -2502,6 +2518,85 @@ func (x *OpenRequest) GetStream() uint64 {
 	return 0
 }
 
+// SemaphoreRequest opens a semaphore that other programs share.
+type SemaphoreRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Device uint32                 `protobuf:"varint,2,opt,name=device,proto3" json:"device,omitempty"`
+	PageFd uint64                 `protobuf:"varint,3,opt,name=page_fd,json=pageFd,proto3" json:"page_fd,omitempty"`
+	// The driver's timeline, if there is one. It needs imports_semaphores.
+	TimelineFd uint64 `protobuf:"varint,4,opt,name=timeline_fd,json=timelineFd,proto3" json:"timeline_fd,omitempty"`
+	// The object serves no stream, and keeps the two equal. It needs reads_semaphores.
+	Mirror        bool `protobuf:"varint,5,opt,name=mirror,proto3" json:"mirror,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SemaphoreRequest) Reset() {
+	*x = SemaphoreRequest{}
+	mi := &file_plugin_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SemaphoreRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SemaphoreRequest) ProtoMessage() {}
+
+func (x *SemaphoreRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_plugin_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SemaphoreRequest.ProtoReflect.Descriptor instead.
+func (*SemaphoreRequest) Descriptor() ([]byte, []int) {
+	return file_plugin_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *SemaphoreRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *SemaphoreRequest) GetDevice() uint32 {
+	if x != nil {
+		return x.Device
+	}
+	return 0
+}
+
+func (x *SemaphoreRequest) GetPageFd() uint64 {
+	if x != nil {
+		return x.PageFd
+	}
+	return 0
+}
+
+func (x *SemaphoreRequest) GetTimelineFd() uint64 {
+	if x != nil {
+		return x.TimelineFd
+	}
+	return 0
+}
+
+func (x *SemaphoreRequest) GetMirror() bool {
+	if x != nil {
+		return x.Mirror
+	}
+	return false
+}
+
 type DestroyRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -2511,7 +2606,7 @@ type DestroyRequest struct {
 
 func (x *DestroyRequest) Reset() {
 	*x = DestroyRequest{}
-	mi := &file_plugin_proto_msgTypes[31]
+	mi := &file_plugin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2523,7 +2618,7 @@ func (x *DestroyRequest) String() string {
 func (*DestroyRequest) ProtoMessage() {}
 
 func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[31]
+	mi := &file_plugin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2536,7 +2631,7 @@ func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DestroyRequest.ProtoReflect.Descriptor instead.
 func (*DestroyRequest) Descriptor() ([]byte, []int) {
-	return file_plugin_proto_rawDescGZIP(), []int{31}
+	return file_plugin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DestroyRequest) GetId() uint64 {
@@ -2557,7 +2652,7 @@ type Capabilities_Operation struct {
 
 func (x *Capabilities_Operation) Reset() {
 	*x = Capabilities_Operation{}
-	mi := &file_plugin_proto_msgTypes[32]
+	mi := &file_plugin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2569,7 +2664,7 @@ func (x *Capabilities_Operation) String() string {
 func (*Capabilities_Operation) ProtoMessage() {}
 
 func (x *Capabilities_Operation) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[32]
+	mi := &file_plugin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2617,7 +2712,7 @@ type Capabilities_Fallback struct {
 
 func (x *Capabilities_Fallback) Reset() {
 	*x = Capabilities_Fallback{}
-	mi := &file_plugin_proto_msgTypes[33]
+	mi := &file_plugin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2629,7 +2724,7 @@ func (x *Capabilities_Fallback) String() string {
 func (*Capabilities_Fallback) ProtoMessage() {}
 
 func (x *Capabilities_Fallback) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[33]
+	mi := &file_plugin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2676,7 +2771,7 @@ type Source_Named struct {
 
 func (x *Source_Named) Reset() {
 	*x = Source_Named{}
-	mi := &file_plugin_proto_msgTypes[34]
+	mi := &file_plugin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2688,7 +2783,7 @@ func (x *Source_Named) String() string {
 func (*Source_Named) ProtoMessage() {}
 
 func (x *Source_Named) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[34]
+	mi := &file_plugin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2734,7 +2829,7 @@ type ModuleKernelRequest_Constant struct {
 
 func (x *ModuleKernelRequest_Constant) Reset() {
 	*x = ModuleKernelRequest_Constant{}
-	mi := &file_plugin_proto_msgTypes[35]
+	mi := &file_plugin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2746,7 +2841,7 @@ func (x *ModuleKernelRequest_Constant) String() string {
 func (*ModuleKernelRequest_Constant) ProtoMessage() {}
 
 func (x *ModuleKernelRequest_Constant) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[35]
+	mi := &file_plugin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2850,7 +2945,7 @@ type ModuleKernelRequest_Block struct {
 
 func (x *ModuleKernelRequest_Block) Reset() {
 	*x = ModuleKernelRequest_Block{}
-	mi := &file_plugin_proto_msgTypes[36]
+	mi := &file_plugin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2862,7 +2957,7 @@ func (x *ModuleKernelRequest_Block) String() string {
 func (*ModuleKernelRequest_Block) ProtoMessage() {}
 
 func (x *ModuleKernelRequest_Block) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[36]
+	mi := &file_plugin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2907,7 +3002,7 @@ type Signature_Param struct {
 
 func (x *Signature_Param) Reset() {
 	*x = Signature_Param{}
-	mi := &file_plugin_proto_msgTypes[37]
+	mi := &file_plugin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2919,7 +3014,7 @@ func (x *Signature_Param) String() string {
 func (*Signature_Param) ProtoMessage() {}
 
 func (x *Signature_Param) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[37]
+	mi := &file_plugin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2996,7 +3091,7 @@ type Needs_Operand struct {
 
 func (x *Needs_Operand) Reset() {
 	*x = Needs_Operand{}
-	mi := &file_plugin_proto_msgTypes[38]
+	mi := &file_plugin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3008,7 +3103,7 @@ func (x *Needs_Operand) String() string {
 func (*Needs_Operand) ProtoMessage() {}
 
 func (x *Needs_Operand) ProtoReflect() protoreflect.Message {
-	mi := &file_plugin_proto_msgTypes[38]
+	mi := &file_plugin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3078,7 +3173,7 @@ const file_plugin_proto_rawDesc = "" +
 	"\x03Dim\x12\f\n" +
 	"\x01x\x18\x01 \x01(\rR\x01x\x12\f\n" +
 	"\x01y\x18\x02 \x01(\rR\x01y\x12\f\n" +
-	"\x01z\x18\x03 \x01(\rR\x01z\"\xa4\v\n" +
+	"\x01z\x18\x03 \x01(\rR\x01z\"\xef\v\n" +
 	"\fCapabilities\x12 \n" +
 	"\vgranularity\x18\x01 \x01(\x03R\vgranularity\x12%\n" +
 	"\x0edevice_exports\x18\x02 \x03(\tR\rdeviceExports\x12%\n" +
@@ -3118,7 +3213,11 @@ const file_plugin_proto_rawDesc = "" +
 	"\tfallbacks\x18\x1d \x03(\v2(.gpuhost.plugin.v1.Capabilities.FallbackR\tfallbacks\x12\x18\n" +
 	"\aregions\x18\x1e \x01(\bR\aregions\x12%\n" +
 	"\x0enative_regions\x18\x1f \x01(\bR\rnativeRegions\x12\x16\n" +
-	"\x06images\x18  \x01(\bR\x06images\x1aV\n" +
+	"\x06images\x18  \x01(\bR\x06images\x12\x1e\n" +
+	"\n" +
+	"semaphores\x18! \x01(\bR\n" +
+	"semaphores\x12)\n" +
+	"\x10reads_semaphores\x18\" \x01(\bR\x0freadsSemaphores\x1aV\n" +
 	"\tOperation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tserved_by\x18\x02 \x01(\tR\bservedBy\x12\x18\n" +
@@ -3310,9 +3409,16 @@ const file_plugin_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06device\x18\x02 \x01(\rR\x06device\x12\x1b\n" +
 	"\tobject_fd\x18\x03 \x01(\x04R\bobjectFd\x12\x16\n" +
-	"\x06stream\x18\x04 \x01(\x04R\x06stream\" \n" +
+	"\x06stream\x18\x04 \x01(\x04R\x06stream\"\x8c\x01\n" +
+	"\x10SemaphoreRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
+	"\x06device\x18\x02 \x01(\rR\x06device\x12\x17\n" +
+	"\apage_fd\x18\x03 \x01(\x04R\x06pageFd\x12\x1f\n" +
+	"\vtimeline_fd\x18\x04 \x01(\x04R\n" +
+	"timelineFd\x12\x16\n" +
+	"\x06mirror\x18\x05 \x01(\bR\x06mirror\" \n" +
 	"\x0eDestroyRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id2\xa8\x10\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id2\xf8\x10\n" +
 	"\x06Plugin\x12F\n" +
 	"\bDescribe\x12\x18.gpuhost.plugin.v1.Empty\x1a .gpuhost.plugin.v1.DescribeReply\x12:\n" +
 	"\x04Ping\x12\x18.gpuhost.plugin.v1.Empty\x1a\x18.gpuhost.plugin.v1.Empty\x12>\n" +
@@ -3346,7 +3452,8 @@ const file_plugin_proto_rawDesc = "" +
 	"OpenStream\x12 .gpuhost.plugin.v1.StreamRequest\x1a\x18.gpuhost.plugin.v1.Empty\x12I\n" +
 	"\rWatchTimeline\x12\x1e.gpuhost.plugin.v1.OpenRequest\x1a\x18.gpuhost.plugin.v1.Empty\x12H\n" +
 	"\fNewSemaphore\x12\x1e.gpuhost.plugin.v1.OpenRequest\x1a\x18.gpuhost.plugin.v1.Empty\x12K\n" +
-	"\x0fImportSemaphore\x12\x1e.gpuhost.plugin.v1.OpenRequest\x1a\x18.gpuhost.plugin.v1.Empty\x12F\n" +
+	"\x0fImportSemaphore\x12\x1e.gpuhost.plugin.v1.OpenRequest\x1a\x18.gpuhost.plugin.v1.Empty\x12N\n" +
+	"\rOpenSemaphore\x12#.gpuhost.plugin.v1.SemaphoreRequest\x1a\x18.gpuhost.plugin.v1.Empty\x12F\n" +
 	"\aDestroy\x12!.gpuhost.plugin.v1.DestroyRequest\x1a\x18.gpuhost.plugin.v1.EmptyB3Z1github.com/gpuhost/gpuhost/internal/wire/pbb\x06proto3"
 
 var (
@@ -3361,7 +3468,7 @@ func file_plugin_proto_rawDescGZIP() []byte {
 	return file_plugin_proto_rawDescData
 }
 
-var file_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_plugin_proto_goTypes = []any{
 	(*Empty)(nil),                        // 0: gpuhost.plugin.v1.Empty
 	(*Number)(nil),                       // 1: gpuhost.plugin.v1.Number
@@ -3394,35 +3501,36 @@ var file_plugin_proto_goTypes = []any{
 	(*SequenceReply)(nil),                // 28: gpuhost.plugin.v1.SequenceReply
 	(*StreamRequest)(nil),                // 29: gpuhost.plugin.v1.StreamRequest
 	(*OpenRequest)(nil),                  // 30: gpuhost.plugin.v1.OpenRequest
-	(*DestroyRequest)(nil),               // 31: gpuhost.plugin.v1.DestroyRequest
-	(*Capabilities_Operation)(nil),       // 32: gpuhost.plugin.v1.Capabilities.Operation
-	(*Capabilities_Fallback)(nil),        // 33: gpuhost.plugin.v1.Capabilities.Fallback
-	(*Source_Named)(nil),                 // 34: gpuhost.plugin.v1.Source.Named
-	(*ModuleKernelRequest_Constant)(nil), // 35: gpuhost.plugin.v1.ModuleKernelRequest.Constant
-	(*ModuleKernelRequest_Block)(nil),    // 36: gpuhost.plugin.v1.ModuleKernelRequest.Block
-	(*Signature_Param)(nil),              // 37: gpuhost.plugin.v1.Signature.Param
-	(*Needs_Operand)(nil),                // 38: gpuhost.plugin.v1.Needs.Operand
+	(*SemaphoreRequest)(nil),             // 31: gpuhost.plugin.v1.SemaphoreRequest
+	(*DestroyRequest)(nil),               // 32: gpuhost.plugin.v1.DestroyRequest
+	(*Capabilities_Operation)(nil),       // 33: gpuhost.plugin.v1.Capabilities.Operation
+	(*Capabilities_Fallback)(nil),        // 34: gpuhost.plugin.v1.Capabilities.Fallback
+	(*Source_Named)(nil),                 // 35: gpuhost.plugin.v1.Source.Named
+	(*ModuleKernelRequest_Constant)(nil), // 36: gpuhost.plugin.v1.ModuleKernelRequest.Constant
+	(*ModuleKernelRequest_Block)(nil),    // 37: gpuhost.plugin.v1.ModuleKernelRequest.Block
+	(*Signature_Param)(nil),              // 38: gpuhost.plugin.v1.Signature.Param
+	(*Needs_Operand)(nil),                // 39: gpuhost.plugin.v1.Needs.Operand
 }
 var file_plugin_proto_depIdxs = []int32{
 	4,  // 0: gpuhost.plugin.v1.DescribeReply.devices:type_name -> gpuhost.plugin.v1.DeviceInfo
 	6,  // 1: gpuhost.plugin.v1.Capabilities.max_blocks:type_name -> gpuhost.plugin.v1.Dim
 	6,  // 2: gpuhost.plugin.v1.Capabilities.max_threads:type_name -> gpuhost.plugin.v1.Dim
-	32, // 3: gpuhost.plugin.v1.Capabilities.operations:type_name -> gpuhost.plugin.v1.Capabilities.Operation
-	33, // 4: gpuhost.plugin.v1.Capabilities.fallbacks:type_name -> gpuhost.plugin.v1.Capabilities.Fallback
+	33, // 3: gpuhost.plugin.v1.Capabilities.operations:type_name -> gpuhost.plugin.v1.Capabilities.Operation
+	34, // 4: gpuhost.plugin.v1.Capabilities.fallbacks:type_name -> gpuhost.plugin.v1.Capabilities.Fallback
 	9,  // 5: gpuhost.plugin.v1.Handle.image:type_name -> gpuhost.plugin.v1.ImageLayout
 	9,  // 6: gpuhost.plugin.v1.ImageRequest.layout:type_name -> gpuhost.plugin.v1.ImageLayout
 	8,  // 7: gpuhost.plugin.v1.ImportRequest.handle:type_name -> gpuhost.plugin.v1.Handle
 	8,  // 8: gpuhost.plugin.v1.MemoryReply.handle:type_name -> gpuhost.plugin.v1.Handle
-	34, // 9: gpuhost.plugin.v1.Source.defines:type_name -> gpuhost.plugin.v1.Source.Named
-	34, // 10: gpuhost.plugin.v1.Source.headers:type_name -> gpuhost.plugin.v1.Source.Named
-	35, // 11: gpuhost.plugin.v1.ModuleKernelRequest.constants:type_name -> gpuhost.plugin.v1.ModuleKernelRequest.Constant
+	35, // 9: gpuhost.plugin.v1.Source.defines:type_name -> gpuhost.plugin.v1.Source.Named
+	35, // 10: gpuhost.plugin.v1.Source.headers:type_name -> gpuhost.plugin.v1.Source.Named
+	36, // 11: gpuhost.plugin.v1.ModuleKernelRequest.constants:type_name -> gpuhost.plugin.v1.ModuleKernelRequest.Constant
 	6,  // 12: gpuhost.plugin.v1.ModuleKernelRequest.cluster:type_name -> gpuhost.plugin.v1.Dim
-	36, // 13: gpuhost.plugin.v1.ModuleKernelRequest.block:type_name -> gpuhost.plugin.v1.ModuleKernelRequest.Block
-	37, // 14: gpuhost.plugin.v1.Signature.params:type_name -> gpuhost.plugin.v1.Signature.Param
+	37, // 13: gpuhost.plugin.v1.ModuleKernelRequest.block:type_name -> gpuhost.plugin.v1.ModuleKernelRequest.Block
+	38, // 14: gpuhost.plugin.v1.Signature.params:type_name -> gpuhost.plugin.v1.Signature.Param
 	6,  // 15: gpuhost.plugin.v1.Signature.threads:type_name -> gpuhost.plugin.v1.Dim
 	6,  // 16: gpuhost.plugin.v1.Signature.cluster:type_name -> gpuhost.plugin.v1.Dim
-	34, // 17: gpuhost.plugin.v1.PlanRequest.attributes:type_name -> gpuhost.plugin.v1.Source.Named
-	38, // 18: gpuhost.plugin.v1.Needs.operands:type_name -> gpuhost.plugin.v1.Needs.Operand
+	35, // 17: gpuhost.plugin.v1.PlanRequest.attributes:type_name -> gpuhost.plugin.v1.Source.Named
+	39, // 18: gpuhost.plugin.v1.Needs.operands:type_name -> gpuhost.plugin.v1.Needs.Operand
 	6,  // 19: gpuhost.plugin.v1.ModuleKernelRequest.Block.threads:type_name -> gpuhost.plugin.v1.Dim
 	0,  // 20: gpuhost.plugin.v1.Plugin.Describe:input_type -> gpuhost.plugin.v1.Empty
 	0,  // 21: gpuhost.plugin.v1.Plugin.Ping:input_type -> gpuhost.plugin.v1.Empty
@@ -3435,7 +3543,7 @@ var file_plugin_proto_depIdxs = []int32{
 	16, // 28: gpuhost.plugin.v1.Plugin.Flush:input_type -> gpuhost.plugin.v1.Range
 	16, // 29: gpuhost.plugin.v1.Plugin.Invalidate:input_type -> gpuhost.plugin.v1.Range
 	16, // 30: gpuhost.plugin.v1.Plugin.LoadWord:input_type -> gpuhost.plugin.v1.Range
-	31, // 31: gpuhost.plugin.v1.Plugin.StartFree:input_type -> gpuhost.plugin.v1.DestroyRequest
+	32, // 31: gpuhost.plugin.v1.Plugin.StartFree:input_type -> gpuhost.plugin.v1.DestroyRequest
 	17, // 32: gpuhost.plugin.v1.Plugin.Compile:input_type -> gpuhost.plugin.v1.CompileRequest
 	18, // 33: gpuhost.plugin.v1.Plugin.LoadKernel:input_type -> gpuhost.plugin.v1.LoadKernelRequest
 	27, // 34: gpuhost.plugin.v1.Plugin.NewSequence:input_type -> gpuhost.plugin.v1.SequenceRequest
@@ -3451,37 +3559,39 @@ var file_plugin_proto_depIdxs = []int32{
 	30, // 44: gpuhost.plugin.v1.Plugin.WatchTimeline:input_type -> gpuhost.plugin.v1.OpenRequest
 	30, // 45: gpuhost.plugin.v1.Plugin.NewSemaphore:input_type -> gpuhost.plugin.v1.OpenRequest
 	30, // 46: gpuhost.plugin.v1.Plugin.ImportSemaphore:input_type -> gpuhost.plugin.v1.OpenRequest
-	31, // 47: gpuhost.plugin.v1.Plugin.Destroy:input_type -> gpuhost.plugin.v1.DestroyRequest
-	3,  // 48: gpuhost.plugin.v1.Plugin.Describe:output_type -> gpuhost.plugin.v1.DescribeReply
-	0,  // 49: gpuhost.plugin.v1.Plugin.Ping:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 50: gpuhost.plugin.v1.Plugin.Shutdown:output_type -> gpuhost.plugin.v1.Empty
-	7,  // 51: gpuhost.plugin.v1.Plugin.OpenDevice:output_type -> gpuhost.plugin.v1.Capabilities
-	1,  // 52: gpuhost.plugin.v1.Plugin.FreeMemory:output_type -> gpuhost.plugin.v1.Number
-	14, // 53: gpuhost.plugin.v1.Plugin.Alloc:output_type -> gpuhost.plugin.v1.MemoryReply
-	14, // 54: gpuhost.plugin.v1.Plugin.Import:output_type -> gpuhost.plugin.v1.MemoryReply
-	14, // 55: gpuhost.plugin.v1.Plugin.Admit:output_type -> gpuhost.plugin.v1.MemoryReply
-	0,  // 56: gpuhost.plugin.v1.Plugin.Flush:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 57: gpuhost.plugin.v1.Plugin.Invalidate:output_type -> gpuhost.plugin.v1.Empty
-	1,  // 58: gpuhost.plugin.v1.Plugin.LoadWord:output_type -> gpuhost.plugin.v1.Number
-	15, // 59: gpuhost.plugin.v1.Plugin.StartFree:output_type -> gpuhost.plugin.v1.StartFreeReply
-	0,  // 60: gpuhost.plugin.v1.Plugin.Compile:output_type -> gpuhost.plugin.v1.Empty
-	24, // 61: gpuhost.plugin.v1.Plugin.LoadKernel:output_type -> gpuhost.plugin.v1.Signature
-	28, // 62: gpuhost.plugin.v1.Plugin.NewSequence:output_type -> gpuhost.plugin.v1.SequenceReply
-	21, // 63: gpuhost.plugin.v1.Plugin.CompileModule:output_type -> gpuhost.plugin.v1.CompileModuleReply
-	0,  // 64: gpuhost.plugin.v1.Plugin.LoadModule:output_type -> gpuhost.plugin.v1.Empty
-	24, // 65: gpuhost.plugin.v1.Plugin.ModuleKernel:output_type -> gpuhost.plugin.v1.Signature
-	0,  // 66: gpuhost.plugin.v1.Plugin.GetGlobal:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 67: gpuhost.plugin.v1.Plugin.SetGlobal:output_type -> gpuhost.plugin.v1.Empty
-	26, // 68: gpuhost.plugin.v1.Plugin.Plan:output_type -> gpuhost.plugin.v1.Needs
-	9,  // 69: gpuhost.plugin.v1.Plugin.LayOutImage:output_type -> gpuhost.plugin.v1.ImageLayout
-	0,  // 70: gpuhost.plugin.v1.Plugin.NewImage:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 71: gpuhost.plugin.v1.Plugin.OpenStream:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 72: gpuhost.plugin.v1.Plugin.WatchTimeline:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 73: gpuhost.plugin.v1.Plugin.NewSemaphore:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 74: gpuhost.plugin.v1.Plugin.ImportSemaphore:output_type -> gpuhost.plugin.v1.Empty
-	0,  // 75: gpuhost.plugin.v1.Plugin.Destroy:output_type -> gpuhost.plugin.v1.Empty
-	48, // [48:76] is the sub-list for method output_type
-	20, // [20:48] is the sub-list for method input_type
+	31, // 47: gpuhost.plugin.v1.Plugin.OpenSemaphore:input_type -> gpuhost.plugin.v1.SemaphoreRequest
+	32, // 48: gpuhost.plugin.v1.Plugin.Destroy:input_type -> gpuhost.plugin.v1.DestroyRequest
+	3,  // 49: gpuhost.plugin.v1.Plugin.Describe:output_type -> gpuhost.plugin.v1.DescribeReply
+	0,  // 50: gpuhost.plugin.v1.Plugin.Ping:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 51: gpuhost.plugin.v1.Plugin.Shutdown:output_type -> gpuhost.plugin.v1.Empty
+	7,  // 52: gpuhost.plugin.v1.Plugin.OpenDevice:output_type -> gpuhost.plugin.v1.Capabilities
+	1,  // 53: gpuhost.plugin.v1.Plugin.FreeMemory:output_type -> gpuhost.plugin.v1.Number
+	14, // 54: gpuhost.plugin.v1.Plugin.Alloc:output_type -> gpuhost.plugin.v1.MemoryReply
+	14, // 55: gpuhost.plugin.v1.Plugin.Import:output_type -> gpuhost.plugin.v1.MemoryReply
+	14, // 56: gpuhost.plugin.v1.Plugin.Admit:output_type -> gpuhost.plugin.v1.MemoryReply
+	0,  // 57: gpuhost.plugin.v1.Plugin.Flush:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 58: gpuhost.plugin.v1.Plugin.Invalidate:output_type -> gpuhost.plugin.v1.Empty
+	1,  // 59: gpuhost.plugin.v1.Plugin.LoadWord:output_type -> gpuhost.plugin.v1.Number
+	15, // 60: gpuhost.plugin.v1.Plugin.StartFree:output_type -> gpuhost.plugin.v1.StartFreeReply
+	0,  // 61: gpuhost.plugin.v1.Plugin.Compile:output_type -> gpuhost.plugin.v1.Empty
+	24, // 62: gpuhost.plugin.v1.Plugin.LoadKernel:output_type -> gpuhost.plugin.v1.Signature
+	28, // 63: gpuhost.plugin.v1.Plugin.NewSequence:output_type -> gpuhost.plugin.v1.SequenceReply
+	21, // 64: gpuhost.plugin.v1.Plugin.CompileModule:output_type -> gpuhost.plugin.v1.CompileModuleReply
+	0,  // 65: gpuhost.plugin.v1.Plugin.LoadModule:output_type -> gpuhost.plugin.v1.Empty
+	24, // 66: gpuhost.plugin.v1.Plugin.ModuleKernel:output_type -> gpuhost.plugin.v1.Signature
+	0,  // 67: gpuhost.plugin.v1.Plugin.GetGlobal:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 68: gpuhost.plugin.v1.Plugin.SetGlobal:output_type -> gpuhost.plugin.v1.Empty
+	26, // 69: gpuhost.plugin.v1.Plugin.Plan:output_type -> gpuhost.plugin.v1.Needs
+	9,  // 70: gpuhost.plugin.v1.Plugin.LayOutImage:output_type -> gpuhost.plugin.v1.ImageLayout
+	0,  // 71: gpuhost.plugin.v1.Plugin.NewImage:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 72: gpuhost.plugin.v1.Plugin.OpenStream:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 73: gpuhost.plugin.v1.Plugin.WatchTimeline:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 74: gpuhost.plugin.v1.Plugin.NewSemaphore:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 75: gpuhost.plugin.v1.Plugin.ImportSemaphore:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 76: gpuhost.plugin.v1.Plugin.OpenSemaphore:output_type -> gpuhost.plugin.v1.Empty
+	0,  // 77: gpuhost.plugin.v1.Plugin.Destroy:output_type -> gpuhost.plugin.v1.Empty
+	49, // [49:78] is the sub-list for method output_type
+	20, // [20:49] is the sub-list for method input_type
 	20, // [20:20] is the sub-list for extension type_name
 	20, // [20:20] is the sub-list for extension extendee
 	0,  // [0:20] is the sub-list for field type_name
@@ -3492,7 +3602,7 @@ func file_plugin_proto_init() {
 	if File_plugin_proto != nil {
 		return
 	}
-	file_plugin_proto_msgTypes[35].OneofWrappers = []any{
+	file_plugin_proto_msgTypes[36].OneofWrappers = []any{
 		(*ModuleKernelRequest_Constant_Truth)(nil),
 		(*ModuleKernelRequest_Constant_Signed)(nil),
 		(*ModuleKernelRequest_Constant_Unsigned)(nil),
@@ -3504,7 +3614,7 @@ func file_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_plugin_proto_rawDesc), len(file_plugin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   39,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -52,6 +52,7 @@ const (
 	Plugin_WatchTimeline_FullMethodName   = "/gpuhost.plugin.v1.Plugin/WatchTimeline"
 	Plugin_NewSemaphore_FullMethodName    = "/gpuhost.plugin.v1.Plugin/NewSemaphore"
 	Plugin_ImportSemaphore_FullMethodName = "/gpuhost.plugin.v1.Plugin/ImportSemaphore"
+	Plugin_OpenSemaphore_FullMethodName   = "/gpuhost.plugin.v1.Plugin/OpenSemaphore"
 	Plugin_Destroy_FullMethodName         = "/gpuhost.plugin.v1.Plugin/Destroy"
 )
 
@@ -91,6 +92,8 @@ type PluginClient interface {
 	WatchTimeline(ctx context.Context, in *OpenRequest, opts ...grpc.CallOption) (*Empty, error)
 	NewSemaphore(ctx context.Context, in *OpenRequest, opts ...grpc.CallOption) (*Empty, error)
 	ImportSemaphore(ctx context.Context, in *OpenRequest, opts ...grpc.CallOption) (*Empty, error)
+	// OpenSemaphore needs the capability semaphores.
+	OpenSemaphore(ctx context.Context, in *SemaphoreRequest, opts ...grpc.CallOption) (*Empty, error)
 	// Destroy closes an object whose work has stopped. Even an error consumes the id.
 	Destroy(ctx context.Context, in *DestroyRequest, opts ...grpc.CallOption) (*Empty, error)
 }
@@ -373,6 +376,16 @@ func (c *pluginClient) ImportSemaphore(ctx context.Context, in *OpenRequest, opt
 	return out, nil
 }
 
+func (c *pluginClient) OpenSemaphore(ctx context.Context, in *SemaphoreRequest, opts ...grpc.CallOption) (*Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Empty)
+	err := c.cc.Invoke(ctx, Plugin_OpenSemaphore_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *pluginClient) Destroy(ctx context.Context, in *DestroyRequest, opts ...grpc.CallOption) (*Empty, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Empty)
@@ -419,6 +432,8 @@ type PluginServer interface {
 	WatchTimeline(context.Context, *OpenRequest) (*Empty, error)
 	NewSemaphore(context.Context, *OpenRequest) (*Empty, error)
 	ImportSemaphore(context.Context, *OpenRequest) (*Empty, error)
+	// OpenSemaphore needs the capability semaphores.
+	OpenSemaphore(context.Context, *SemaphoreRequest) (*Empty, error)
 	// Destroy closes an object whose work has stopped. Even an error consumes the id.
 	Destroy(context.Context, *DestroyRequest) (*Empty, error)
 	mustEmbedUnimplementedPluginServer()
@@ -511,6 +526,9 @@ func (UnimplementedPluginServer) NewSemaphore(context.Context, *OpenRequest) (*E
 }
 func (UnimplementedPluginServer) ImportSemaphore(context.Context, *OpenRequest) (*Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method ImportSemaphore not implemented")
+}
+func (UnimplementedPluginServer) OpenSemaphore(context.Context, *SemaphoreRequest) (*Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method OpenSemaphore not implemented")
 }
 func (UnimplementedPluginServer) Destroy(context.Context, *DestroyRequest) (*Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method Destroy not implemented")
@@ -1022,6 +1040,24 @@ func _Plugin_ImportSemaphore_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Plugin_OpenSemaphore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SemaphoreRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PluginServer).OpenSemaphore(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Plugin_OpenSemaphore_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PluginServer).OpenSemaphore(ctx, req.(*SemaphoreRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Plugin_Destroy_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DestroyRequest)
 	if err := dec(in); err != nil {
@@ -1154,6 +1190,10 @@ var Plugin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ImportSemaphore",
 			Handler:    _Plugin_ImportSemaphore_Handler,
+		},
+		{
+			MethodName: "OpenSemaphore",
+			Handler:    _Plugin_OpenSemaphore_Handler,
 		},
 		{
 			MethodName: "Destroy",

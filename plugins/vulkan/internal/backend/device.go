@@ -107,6 +107,7 @@ func (d *device) Capabilities() driver.Capabilities {
 		Timestamps:        d.compute.stampBits > 0 && d.features.v12.HostQueryReset != 0 && d.info.Type != driver.CPU,
 		ImportsSemaphores: imports,
 		MakesSemaphores:   exports,
+		ReadsSemaphores:   imports,
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/gpuhost/gpuhost/plugins/vulkan/internal/vk"
 	"github.com/gpuhost/gpuhost/sdk/driver"
@@ -83,6 +84,18 @@ func (s *semaphore) Release(value uint64) error {
 		return check("vkWaitSemaphores", r)
 	}
 	return check("vkSignalSemaphore", d.vk.SignalSemaphore(d.handle, &vk.SemaphoreSignalInfo{Semaphore: s.handle, Value: value}))
+}
+
+func (s *semaphore) Await(value uint64, limit time.Duration) (counter uint64, err error) {
+	d := s.d
+	if limit > 0 {
+		reached := &vk.SemaphoreWaitInfo{SemaphoreCount: 1, PSemaphores: &s.handle, PValues: &value}
+		if r := d.vk.WaitSemaphores(d.handle, reached, uint64(limit)); r != vk.Timeout && r != vk.Success {
+			return 0, check("vkWaitSemaphores", r)
+		}
+	}
+	err = check("vkGetSemaphoreCounterValue", d.vk.GetSemaphoreCounterValue(d.handle, s.handle, &counter))
+	return counter, err
 }
 
 func (s *semaphore) Close() error {

@@ -248,8 +248,10 @@ static VkResult GetSemaphoreCounterValue(VkDevice d, VkSemaphore s, uint64_t *ou
 }
 
 static VkResult WaitSemaphores(VkDevice d, const VkSemaphoreWaitInfo *info, uint64_t timeout) {
-    if (timeout || info->semaphoreCount != 1)
+    if (info->semaphoreCount != 1)
         abort();
+    for (uint64_t waited = 0; waited < timeout && *counter(*info->pSemaphores) < *info->pValues; waited += 100000)
+        usleep(50);
     return *counter(*info->pSemaphores) >= *info->pValues ? VK_SUCCESS : VK_TIMEOUT;
 }
 

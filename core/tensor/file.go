@@ -62,6 +62,10 @@ func OpenWith(path string, opts OpenOptions) (*File, error) {
 // as by [OpenStream], or if its format forbids that, copied to a temporary file with a
 // warning; its size may be negative, for unknown. If listing a folder fails with
 // [errors.ErrUnsupported], the usual names of a model's files are tried.
+//
+// Where a read is costly to begin, give such a file the method
+// OpenRange(offset, size int64) io.ReadCloser too. Its tensors are then read in
+// long ranges, several at a time.
 func OpenFS(folder fs.FS, name, label string, opts OpenOptions) (*File, error) {
 	switch {
 	case folder == nil:

@@ -42,7 +42,7 @@ func (l *loader) stageInOrder(ctx context.Context, g group) error {
 	chunk := make([]byte, min(size, l.tuning.chunk))
 	for offset := int64(0); offset < size; offset += int64(len(chunk)) {
 		p := chunk[:min(int64(len(chunk)), size-offset)]
-		if _, err := (packedReader{l, g.slots}).ReadAt(p, offset); err != nil {
+		if _, err := (packedReader{loader: l, run: g.slots}).ReadAt(p, offset); err != nil {
 			return err
 		}
 		if err := g.buffer.Write(ctx, first.offset+offset, p); err != nil {

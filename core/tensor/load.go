@@ -51,9 +51,10 @@ type tuning struct {
 	whole      int64 // the largest tensor that is converted in one piece
 	chunk      int64 // the pieces of a larger one; a multiple of every element size
 	run        int64 // the fewest elements to read at once from a strided array
+	stretch    int64 // the longest range of a file on a server
 }
 
-var defaultTuning = tuning{allocation: 1 << 30, whole: 1 << 20, chunk: 8 << 20, run: 512}
+var defaultTuning = tuning{allocation: 1 << 30, whole: 1 << 20, chunk: 8 << 20, run: 512, stretch: 32 << 20}
 
 // Load puts tensors on a device. After an error, nothing stays allocated.
 func (f *File) Load(ctx context.Context, dev core.Device, opts LoadOptions) (*Set, error) {

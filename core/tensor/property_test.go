@@ -61,6 +61,7 @@ func drawTuning(r *rapid.T) tuning {
 		whole:      rapid.SampledFrom([]int64{0, 200, 1 << 20}).Draw(r, "whole"),
 		chunk:      32 * rapid.Int64Range(8, 64).Draw(r, "chunk"),
 		run:        rapid.Int64Range(1, 8).Draw(r, "run"),
+		stretch:    rapid.SampledFrom([]int64{7, 300, 32 << 20}).Draw(r, "stretch"),
 	}
 }
 
@@ -78,7 +79,11 @@ func TestAnyLayoutLoadsLittleEndianInCOrder(t *testing.T) {
 		if rapid.Bool().Draw(r, "npz") {
 			content = npz(members...)
 		}
-		f, err := Open(writeFile(r, dir, "file", content))
+		open := func() (*File, error) { return Open(writeFile(r, dir, "file", content)) }
+		if rapid.Bool().Draw(r, "on a server") {
+			open = func() (*File, error) { return OpenFS(&distant{content: content}, "file", "label", OpenOptions{}) }
+		}
+		f, err := open()
 		must(r, err)
 		defer f.Close()
 		f.tuning = drawTuning(r)
@@ -119,7 +124,7 @@ func TestPackedReaderServesAnyRange(t *testing.T) {
 		defer f.Close()
 		start := rapid.IntRange(0, len(packed)-1).Draw(r, "start")
 		p := bytes.Repeat([]byte{0xee}, rapid.IntRange(1, len(packed)-start).Draw(r, "length"))
-		n, err := packedReader{&loader{entries: f.entries}, g.slots}.ReadAt(p, int64(start))
+		n, err := packedReader{loader: &loader{entries: f.entries}, run: g.slots}.ReadAt(p, int64(start))
 		if want := packed[start:][:len(p)]; n != len(p) || err != nil || !bytes.Equal(p, want) {
 			r.Fatalf("read %d bytes, %v:\n%x, want\n%x", n, err, p, want)
 		}

@@ -47,14 +47,18 @@ func (l *loader) sendRun(ctx context.Context, allocation core.Buffer, run []slot
 		return err
 	}
 	defer view.Close()
-	return view.WriteFrom(ctx, packedReader{l, run})
+	if l.wantsRanges(run) {
+		return l.sendInRanges(ctx, view, run)
+	}
+	return view.WriteFrom(ctx, packedReader{loader: l, run: run})
 }
 
 // packedReader reads a run of tensors as they are to lie on the device, with
 // zeros between them. Plain data goes from the file straight into p.
 type packedReader struct {
-	loader *loader
-	run    []slot
+	loader  *loader
+	run     []slot
+	through *source // takes the place of the tensors' own, unless it is nil
 }
 
 func (r packedReader) ReadAt(p []byte, offset int64) (int, error) {
@@ -69,6 +73,10 @@ func (r packedReader) ReadAt(p []byte, offset int64) (int, error) {
 		}
 		n := min(s.offset+s.size-at, int64(len(rest)))
 		e := r.loader.entries[s.index]
+		if r.through != nil {
+			redirected := *e
+			redirected.src, e = r.through, &redirected
+		}
 		if err := readPart(e, rest[:n], at-s.offset); err != nil {
 			return len(p) - len(rest), about(e.Name, err)
 		}

@@ -44,12 +44,58 @@ func (f *rangedFile) ReadAt(p []byte, offset int64) (int, error) {
 	return n, nil
 }
 
-// fetch fills p. Only requests that bring no byte count against the folder's patience.
+// OpenRange is one request for as long as its connection holds. The range must lie in the file.
+func (f *rangedFile) OpenRange(offset, size int64) io.ReadCloser {
+	if size < smallRead {
+		return io.NopCloser(io.NewSectionReader(f, offset, size))
+	}
+	return &fileRange{object: f.object, position: offset, end: offset + size}
+}
+
+// fetch fills p.
 func (o *object) fetch(p []byte, offset int64) error {
+	r := fileRange{object: o, position: offset, end: offset + int64(len(p))}
+	defer r.Close()
+	return r.fill(p)
+}
+
+// fileRange is bytes of a file that are read in order.
+type fileRange struct {
+	*object
+	position, end int64
+	reply         *reply // nil unless one is being read
+}
+
+// Read implements [io.Reader].
+func (r *fileRange) Read(p []byte) (int, error) {
+	if r.position == r.end {
+		return 0, io.EOF
+	}
+	p = p[:min(int64(len(p)), r.end-r.position)]
+	if err := r.fill(p); err != nil {
+		return 0, r.failed(err)
+	}
+	return len(p), nil
+}
+
+// Close implements [io.Closer].
+func (r *fileRange) Close() error {
+	if r.reply != nil {
+		_ = r.reply.body.Close()
+		r.reply = nil
+	}
+	return nil
+}
+
+// fill reads the next bytes. Only tries that bring none count against the folder's patience.
+func (r *fileRange) fill(p []byte) error {
 	for len(p) > 0 {
-		err := o.folder.patience.retry(o.folder.ctx, func() error {
-			n, err := o.fetchSome(p, offset)
-			if p, offset = p[n:], offset+int64(n); n > 0 {
+		err := r.folder.patience.retry(r.folder.ctx, func() error {
+			n, err := r.readSome(p)
+			if err != nil {
+				_ = r.Close()
+			}
+			if p, r.position = p[n:], r.position+int64(n); n > 0 {
 				return nil
 			}
 			return err
@@ -61,30 +107,41 @@ func (o *object) fetch(p []byte, offset int64) error {
 	return nil
 }
 
-// fetchSome makes one request, and returns how many good bytes it brought.
-func (o *object) fetchSome(p []byte, offset int64) (int, error) {
-	end := offset + int64(len(p))
-	r, err := o.request(fmt.Sprintf("bytes=%d-%d", offset, end-1))
-	if err != nil {
-		return 0, err
+// readSome makes at most one request, and returns how many good bytes it has read.
+func (r *fileRange) readSome(p []byte) (int, error) {
+	if r.reply == nil {
+		if err := r.askForTheRest(); err != nil {
+			return 0, err
+		}
 	}
-	defer r.body.Close()
-	switch {
-	case !r.partial && offset == 0:
-		return io.ReadFull(r.body, p)
-	case !r.partial:
-		return 0, errors.New("the server has stopped answering range requests")
-	case r.start != offset || r.end > end:
-		return 0, finalError{fmt.Errorf("the server sent the bytes %d-%d when asked for %d-%d", r.start, r.end-1, offset, end-1)}
-	}
-	n, err := io.ReadFull(r.body, p[:r.end-r.start])
-	if err != nil {
+	left := r.reply.end - r.position
+	n, err := io.ReadFull(r.reply.body, p[:min(int64(len(p)), left)])
+	if err != nil || int64(n) < left {
 		return n, err
 	}
-	if extra, _ := r.body.Read(make([]byte, 1)); extra > 0 {
-		return 0, finalError{errors.New("the server sent more bytes than its Content-Range says")}
+	if r.reply.partial {
+		if extra, _ := r.reply.body.Read(make([]byte, 1)); extra > 0 {
+			return 0, finalError{errors.New("the server sent more bytes than its Content-Range says")}
+		}
 	}
-	return n, nil
+	return n, r.Close()
+}
+
+func (r *fileRange) askForTheRest() error {
+	got, err := r.request(fmt.Sprintf("bytes=%d-%d", r.position, r.end-1))
+	if err != nil {
+		return err
+	}
+	r.reply = &got
+	switch {
+	case !got.partial && r.position == 0:
+		got.end = r.end
+	case !got.partial:
+		return errors.New("the server has stopped answering range requests")
+	case got.start != r.position || got.end > r.end:
+		return finalError{fmt.Errorf("the server sent the bytes %d-%d when asked for %d-%d", got.start, got.end-1, r.position, r.end-1)}
+	}
+	return nil
 }
 
 // request asks once, and refuses a reply about other content than was first seen.

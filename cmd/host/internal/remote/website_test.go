@@ -103,6 +103,18 @@ func (s *site) wantContent(t *testing.T) {
 	if err = errors.Join(err, s.Verify()); err != nil || !bytes.Equal(got, content) {
 		t.Errorf("got %d bytes and the error %v, want the content", len(got), err)
 	}
+	file, err := s.Open(s.Name)
+	if ranged, ok := file.(*rangedFile); ok {
+		body := ranged.OpenRange(7, int64(len(content))-9)
+		defer body.Close()
+		got, err = io.ReadAll(body)
+		if !bytes.Equal(got, content[7:len(content)-2]) {
+			t.Errorf("a range gave %d bytes, which are not its content", len(got))
+		}
+	}
+	if err != nil {
+		t.Error(err)
+	}
 }
 
 func wantError(t *testing.T, err error, text string) {

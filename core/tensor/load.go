@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/gpuhost/gpuhost/core"
 	"github.com/gpuhost/gpuhost/internal/check"
 )
@@ -148,7 +150,8 @@ type loader struct {
 	entries []*entry
 	set     *Set
 
-	streaming *source // the last stream that was read
+	streaming *source         // the last stream that was read
+	fetchers  *errgroup.Group // send the ranges of files on a server
 
 	progress    sync.Mutex
 	done, total int64
@@ -181,12 +184,14 @@ func (l *loader) stageAll(ctx context.Context, groups []group) error {
 			l.total += s.size
 		}
 	}
-	for _, g := range groups {
-		if err := l.stageAny(ctx, g); err != nil {
-			return err
+	return l.withFetchers(ctx, func(ctx context.Context) error {
+		for _, g := range groups {
+			if err := l.stageAny(ctx, g); err != nil {
+				return err
+			}
 		}
-	}
-	return l.finishStreams(l.sources...)
+		return l.finishStreams(l.sources...)
+	})
 }
 
 // advance reports progress. A part may be read twice, hence the cap.

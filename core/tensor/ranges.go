@@ -1,6 +1,7 @@
 package tensor
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -17,6 +18,8 @@ import (
 const (
 	// rangesAtOnce does not follow the cores, as a distant server's reader mostly waits.
 	rangesAtOnce = 12
+	// leastShare is worth a request of its own.
+	leastShare = 2 << 20
 	// maxSkip is the most bytes between two tensors that are fetched to keep a range going.
 	maxSkip = 64 << 10
 	// rangeStep is short enough for WriteFrom to read it in order.
@@ -75,18 +78,31 @@ func (l *loader) wantsRanges(run []slot) bool {
 	return slices.ContainsFunc(run, func(s slot) bool { return l.entries[s.index].inRanges() })
 }
 
-// sendInRanges fills dst, which is the place of a run.
-func (l *loader) sendInRanges(ctx context.Context, dst core.Buffer, run []slot) error {
-	limit := min(max(dst.Size()/rangesAtOnce+1, l.tuning.whole), l.tuning.stretch)
-	workers, ctx := errgroup.WithContext(ctx)
-	workers.SetLimit(rangesAtOnce)
-	for _, s := range l.stretches(run, limit) {
-		workers.Go(func() error { return l.sendStretch(ctx, dst, run, s) })
+// startRanges has the loader's fetchers send a run to its allocation.
+func (l *loader) startRanges(ctx context.Context, allocation core.Buffer, run []slot) {
+	last := run[len(run)-1]
+	share := (last.offset+last.size-run[0].offset)/rangesAtOnce + 1
+	for _, s := range l.stretches(run, min(max(share, leastShare), l.tuning.stretch)) {
+		l.fetchers.Go(func() error { return l.sendStretch(ctx, allocation, run, s) })
 	}
-	return workers.Wait()
 }
 
-func (l *loader) sendStretch(ctx context.Context, dst core.Buffer, run []slot, s stretch) error {
+// withFetchers runs stage, and then waits for the ranges that it has started.
+func (l *loader) withFetchers(ctx context.Context, stage func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	l.fetchers, ctx = errgroup.WithContext(ctx)
+	l.fetchers.SetLimit(rangesAtOnce)
+	err := stage(ctx)
+	if err != nil && ctx.Err() == nil {
+		cancel()
+		_ = l.fetchers.Wait() // They have failed only because of err.
+		return err
+	}
+	return cmp.Or(l.fetchers.Wait(), err)
+}
+
+func (l *loader) sendStretch(ctx context.Context, allocation core.Buffer, run []slot, s stretch) error {
 	reader := packedReader{loader: l, run: run}
 	if s.src != nil {
 		body := s.src.file.(rangeOpener).OpenRange(s.start, s.end-s.start)
@@ -96,20 +112,12 @@ func (l *loader) sendStretch(ctx context.Context, dst core.Buffer, run []slot, s
 		reader.through = &through
 	}
 	for at := s.from; at < s.to; at += rangeStep {
-		if err := writePart(ctx, dst, reader, at, min(rangeStep, s.to-at)); err != nil {
+		part := io.NewSectionReader(reader, at, min(rangeStep, s.to-at))
+		if err := writeAt(ctx, allocation, run[0].offset+at, part.Size(), part); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func writePart(ctx context.Context, dst core.Buffer, src io.ReaderAt, offset, size int64) error {
-	view, err := dst.View(offset, size)
-	if err != nil {
-		return err
-	}
-	defer view.Close()
-	return view.WriteFrom(ctx, io.NewSectionReader(src, offset, size))
 }
 
 // openRange reads from a range's body, and from the file itself what the body has passed.

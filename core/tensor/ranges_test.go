@@ -50,7 +50,7 @@ func (r distantRange) Close() error {
 }
 
 func TestNeighboursOnAServerShareRanges(t *testing.T) {
-	const arrays, size = 200, 100_001
+	const arrays, size = 300, 100_001
 	folder, want := new(distant), make([]byte, arrays*size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(want)
 	for i := range arrays {

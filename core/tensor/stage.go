@@ -41,16 +41,21 @@ func (l *loader) sendRun(ctx context.Context, allocation core.Buffer, run []slot
 	if len(run) == 0 {
 		return nil
 	}
+	if l.wantsRanges(run) {
+		l.startRanges(ctx, allocation, run)
+		return nil
+	}
 	first, last := run[0], run[len(run)-1]
-	view, err := allocation.View(first.offset, last.offset+last.size-first.offset)
+	return writeAt(ctx, allocation, first.offset, last.offset+last.size-first.offset, packedReader{loader: l, run: run})
+}
+
+func writeAt(ctx context.Context, dst core.Buffer, offset, size int64, src io.ReaderAt) error {
+	view, err := dst.View(offset, size)
 	if err != nil {
 		return err
 	}
 	defer view.Close()
-	if l.wantsRanges(run) {
-		return l.sendInRanges(ctx, view, run)
-	}
-	return view.WriteFrom(ctx, packedReader{loader: l, run: run})
+	return view.WriteFrom(ctx, src)
 }
 
 // packedReader reads a run of tensors as they are to lie on the device, with

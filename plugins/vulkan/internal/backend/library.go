@@ -20,7 +20,7 @@ type libraryCall struct {
 // planLibrary lends the library a VkQueue, which the scheduler has streams avoid meanwhile.
 func (d *device) planLibrary(req driver.OperationRequest) (driver.Operation, error) {
 	borrower := d.scheduler.newTenant()
-	h := d.scheduler.place(&borrower, d.compute, true)
+	h := d.scheduler.place(&borrower, d.compute, d.compute, true)
 	defer d.scheduler.finish(&borrower, h, true)
 	h.mu.Lock()
 	defer h.mu.Unlock()

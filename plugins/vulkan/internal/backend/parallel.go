@@ -13,8 +13,8 @@ import (
 // it. So where there are cores to spare, several threads encode a long backlog.
 
 const (
-	// leastPart is enough steps to be worth waking a thread.
-	leastPart = 64
+	// leastPart is enough steps to be worth waking a thread, and the barriers around a command buffer.
+	leastPart = 256
 	maxParts  = 4
 	// coresPerPart leaves most cores to the host and to other streams.
 	coresPerPart = 4

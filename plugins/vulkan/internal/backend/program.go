@@ -22,6 +22,9 @@ func toSpan(r driver.Range, write bool) span {
 	return span{memory: m, start: start, end: start + uint64(r.Size), write: write}
 }
 
+// largeFill is worth a turn on the compute units. An H100's copy engines take 16 ms longer to fill a GiB.
+const largeFill = 1 << 20
+
 type stepKind uint8
 
 const (
@@ -66,7 +69,7 @@ type program struct {
 	constants []byte
 	shapes    []driver.CopyShape
 
-	launches, transfers, stamps bool
+	launches, transfers, largeFills, stamps bool
 }
 
 func (p *program) reset() {
@@ -97,6 +100,7 @@ func (p *program) addCopy(dst, src driver.Range) {
 
 func (p *program) addFill(dst driver.Range, value byte) {
 	p.addTransfer(step{kind: fillStep, value: value}, toSpan(dst, true))
+	p.largeFills = p.largeFills || dst.Size >= largeFill
 }
 
 func (p *program) addStamp(query uint32) {

@@ -60,6 +60,11 @@ func TestFamilyOfASubmission(t *testing.T) {
 		r.finish(q)
 		r.expectOn(q, r.transfer, "a sequence of fills after the launch had finished")
 		r.expectAll(got, 9)
+
+		large, _ := r.visible(largeFill)
+		ok(t, q.Fill(large, 1))
+		r.finish(q)
+		r.expectOn(q, r.compute, "a large fill")
 	})
 }
 

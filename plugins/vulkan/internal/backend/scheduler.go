@@ -45,14 +45,13 @@ func (s *scheduler) newTenant() tenant {
 	return tenant{last: s.queues[s.turn], loads: make([]load, len(s.queues))}
 }
 
-// place chooses a VkQueue in the wanted family, or else in the compute family,
-// which can run anything.
-func (s *scheduler) place(t *tenant, want *family, stalls bool) *hardwareQueue {
+// place chooses a VkQueue in the wanted family, or else in the other.
+func (s *scheduler) place(t *tenant, want, other *family, stalls bool) *hardwareQueue {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	best, lowest := t.last, math.MaxInt
 	for _, h := range s.queues {
-		if h.family != want && h.family != s.queues[0].family {
+		if h.family != want && h.family != other {
 			continue
 		}
 		if cost := t.costLocked(h, want); cost < lowest {

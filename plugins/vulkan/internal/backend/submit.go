@@ -76,7 +76,8 @@ func (q *queue) Submit(point uint64) error {
 	s.stalls = q.lastStall > q.reached
 
 	previous := q.tenant.last
-	s.on = q.d.scheduler.place(&q.tenant, q.wantedFamily(), s.stalls)
+	want, other := q.families()
+	s.on = q.d.scheduler.place(&q.tenant, want, other, s.stalls)
 	if s.on != previous && q.reached < q.submitted {
 		b.waits.add(q.timeline, q.submitted)
 	}
@@ -96,17 +97,20 @@ func (q *queue) Submit(point uint64) error {
 	return nil
 }
 
-// wantedFamily sends copies and fills to the transfer family, except among
-// launches: there a barrier costs less than moving between queues and back.
-func (q *queue) wantedFamily() *family {
+// families returns the family that suits the batch, and one that can run it too.
+// Copies and small fills go to the transfer family, except among launches: there
+// a barrier costs less than moving between queues and back.
+func (q *queue) families() (want, other *family) {
 	d := q.d
 	switch {
 	case d.transfer == nil, q.lastLaunch > q.reached, q.next.stamps && d.transfer.stampBits != d.compute.stampBits:
-		return d.compute
+		return d.compute, d.compute
+	case q.next.largeFills:
+		return d.compute, d.transfer
 	case q.next.transfers:
-		return d.transfer
+		return d.transfer, d.compute
 	}
-	return q.tenant.last.family
+	return q.tenant.last.family, d.compute
 }
 
 // encodeAll gives the batch a buffer for each step that is one, and for each run of steps between those.

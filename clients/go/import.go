@@ -24,7 +24,10 @@ func (im *importer) open(ctx context.Context, set *Set, layout *daemonwire.Layou
 	if layout == nil {
 		return errNoSet
 	}
-	files, err := set.side.open(layout.SideFiles, files)
+	files, err := set.openSemaphores(ctx, im.rt, layout.Semaphores, files)
+	if err == nil {
+		files, err = set.side.open(layout.SideFiles, files)
+	}
 	if err != nil {
 		return err
 	}

@@ -34,6 +34,8 @@ type Set struct {
 	// Generation rises with each commit under the set's name. It is 0 for a draft
 	// that is not committed, and from a daemon of the first release.
 	Generation int64
+	// Semaphores are the set's own, by name. Any holder may signal them, even one that only reads the tensors.
+	Semaphores map[string]*core.Semaphore
 
 	client  Client
 	name    string
@@ -42,10 +44,10 @@ type Set struct {
 	closing sync.Once
 }
 
-// Close closes the set's buffers and ends the lease. Views and aliases of them
+// Close closes the set's buffers and semaphores, and ends the lease. Views and aliases
 // stay valid, but the daemon's budget no longer counts their memory.
 func (s *Set) Close() (err error) {
-	s.closing.Do(func() { err = errors.Join(s.Set.Close(), s.side.close(), endLease(s.conn)) })
+	s.closing.Do(func() { err = errors.Join(s.closeSemaphores(), s.Set.Close(), s.side.close(), endLease(s.conn)) })
 	return err
 }
 
@@ -88,7 +90,7 @@ type AttachOptions struct {
 
 // Attach opens the set that has a name now, with no copy.
 func (c Client) Attach(ctx context.Context, rt *core.Runtime, name string, opts AttachOptions) (*Set, error) {
-	req := daemonwire.Request{Op: daemonwire.OpAttach, Name: name, Writable: opts.Writable, WantSideFiles: true, After: opts.After}
+	req := daemonwire.Request{Op: daemonwire.OpAttach, Name: name, Writable: opts.Writable, WantSideFiles: true, WantSemaphores: true, After: opts.After}
 	return c.lease(ctx, rt, opts.Device, req, opts.Wait)
 }
 
@@ -109,12 +111,14 @@ type CreateOptions struct {
 	// SideFiles are small files to keep with the set, by relative paths such as
 	// "config.json": see [tensor.File.SideFiles].
 	SideFiles map[string][]byte
+	// Semaphores names counters that start at 0, with which the set's holders order their uses of it.
+	Semaphores []string
 }
 
 // Create has the daemon allocate a set. Its buffers belong to the same device
 // in the caller's runtime; [core.Buffer.Share] takes them to others. Tied
-// tensors get one piece of memory. A daemon that is too old for the set's ties
-// or side files gives [core.ErrUnsupported].
+// tensors get one piece of memory. A daemon that is too old for the set's ties,
+// side files or semaphores gives [core.ErrUnsupported].
 func (c Client) Create(ctx context.Context, rt *core.Runtime, name string, infos []tensor.Info, opts CreateOptions) (*Draft, error) {
 	req := daemonwire.Request{Op: daemonwire.OpCreate, Name: name, Writable: true, Device: opts.Device, Metadata: opts.Metadata}
 	for _, info := range infos {
@@ -125,6 +129,10 @@ func (c Client) Create(ctx context.Context, rt *core.Runtime, name string, infos
 	}
 	req.SideFiles = describeSideFiles(opts.SideFiles)
 	if _, err := daemonwire.MeasureSideFiles(req.SideFiles); err != nil {
+		return nil, err
+	}
+	req.Semaphores = opts.Semaphores
+	if err := daemonwire.CheckSemaphores(req.Semaphores); err != nil {
 		return nil, err
 	}
 	for key, value := range opts.Metadata {
@@ -153,6 +161,8 @@ func (s *Set) checkKept(req daemonwire.Request) error {
 		return daemonwire.Errorf(core.ErrUnsupported, "the daemon is too old to keep tied tensors as one")
 	case !slices.Equal(s.side.list, req.SideFiles):
 		return daemonwire.Errorf(core.ErrUnsupported, "the daemon is too old to keep side files")
+	case len(s.Semaphores) != len(req.Semaphores):
+		return daemonwire.Errorf(core.ErrUnsupported, "the daemon is too old to keep semaphores")
 	}
 	return nil
 }

@@ -25,9 +25,11 @@ const (
 var errTooManyTensors = Errorf(ErrLimit, "a set has at most %d tensors", MaxTensors)
 
 // CheckName accepts the name of a set: short, printable text.
-func CheckName(name string) error {
+func CheckName(name string) error { return checkName("set", name) }
+
+func checkName(of, name string) error {
 	if name == "" || len(name) > MaxSetName {
-		return Errorf(core.ErrInvalid, "a set's name has 1 to %d bytes, not %d", MaxSetName, len(name))
+		return Errorf(core.ErrInvalid, "a %s's name has 1 to %d bytes, not %d", of, MaxSetName, len(name))
 	}
 	// Encoders of JSON turn broken text into RuneError, which would merge names.
 	if strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) || r == utf8.RuneError }) {

@@ -42,7 +42,10 @@ type Request struct {
 
 	SideFiles []SideFile `json:"side_files,omitempty"`
 	// WantSideFiles asks an attach for their descriptor, which older clients do not expect.
-	WantSideFiles bool `json:"want_side_files,omitempty"`
+	WantSideFiles bool     `json:"want_side_files,omitempty"`
+	Semaphores    []string `json:"semaphores,omitempty"`
+	// WantSemaphores asks an attach for their descriptors, which older clients do not expect.
+	WantSemaphores bool `json:"want_semaphores,omitempty"`
 	// After has an attach find no set unless its generation is higher.
 	After int64 `json:"after,omitempty"`
 }
@@ -76,7 +79,7 @@ func (s Shape) Info() tensor.Info {
 }
 
 // Layout says where a set's tensors are. One descriptor comes with it for
-// each allocation and then, on request, one for side files that have bytes.
+// each allocation and then, on request, one for side files that have bytes and one for each semaphore.
 type Layout struct {
 	Name        string            `json:"name"`
 	Device      string            `json:"device"`
@@ -84,6 +87,7 @@ type Layout struct {
 	Allocations []Allocation      `json:"allocations"`
 	Tensors     []Tensor          `json:"tensors"`
 	SideFiles   []SideFile        `json:"side_files,omitempty"`
+	Semaphores  []string          `json:"semaphores,omitempty"`
 }
 
 // Tensor is a tensor and its place.

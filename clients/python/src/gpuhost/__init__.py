@@ -8,8 +8,9 @@ that it may stay silent. The default path is ``$GPUHOST_SOCKET``, else
 """
 
 from ._client import SetInfo, attach, collect, create, list_sets, remove
-from ._errors import Error, NotFoundError
+from ._errors import Error, NotFoundError, SemaphoreError
 from ._publish import publish
+from ._semaphore import Semaphore
 from ._set import Draft, Set
 from ._tensor import Tensor
 
@@ -17,6 +18,8 @@ __all__ = [
     "Draft",
     "Error",
     "NotFoundError",
+    "Semaphore",
+    "SemaphoreError",
     "Set",
     "SetInfo",
     "Tensor",

@@ -52,7 +52,12 @@ def attach(
     """
     if not isinstance(wait, bool):
         raise Error("invalid", f"wait is True or False, not {wait!r}; timeout gives the seconds")
-    fields = {"name": name, "want_side_files": True, "after": operator.index(after)}
+    fields = {
+        "name": name,
+        "want_side_files": True,
+        "want_semaphores": True,
+        "after": operator.index(after),
+    }
 
     def once(seconds: float | None) -> Set:
         return _open(Set, Connection(socket, seconds), "attach", writable, **fields)
@@ -72,6 +77,7 @@ def create(
     metadata: Mapping[str, str] | None = None,
     ties: Mapping[str, str] | None = None,
     side_files: Mapping[str, bytes] | None = None,
+    semaphores: Iterable[str] = (),
     socket: Path | None = None,
     timeout: float | None = TIMEOUT,
 ) -> Draft:
@@ -81,8 +87,12 @@ def create(
     type such as ``numpy.float32``, or the ``dtype`` of an array or a tensor. ``device`` is the
     daemon's name for one, such as ``"cuda:0"``; by default the daemon chooses. ``ties`` gives
     further names, each for the memory of one of ``tensors``. ``side_files`` are small files to
-    keep with the set, by relative paths such as ``"config.json"``.
+    keep with the set, by relative paths such as ``"config.json"``. ``semaphores`` names counters
+    that start at 0.
     """
+    if isinstance(semaphores, str):
+        raise Error("invalid", f"semaphores is a list of names, not {semaphores!r}")
+    semaphores = list(semaphores)
     ties, metadata, files = dict(ties or {}), dict(metadata or {}), dict(side_files or {})
     entries = {
         key: {
@@ -97,7 +107,7 @@ def create(
             raise Error("invalid", f"a tie needs a new name and a tensor's: {key!r}, {original!r}")
         entries[key] = {**entries[original], "name": key, "tied_to": original}
     # JSON would turn a key of 1 into "1", and None into an empty string.
-    for text in (*entries, *files, *metadata, *metadata.values()):
+    for text in (*entries, *files, *semaphores, *metadata, *metadata.values()):
         if not isinstance(text, str):
             raise Error("invalid", f"names and metadata are strings, but {text!r} is not")
     for key, content in files.items():
@@ -109,11 +119,15 @@ def create(
         "tensors": list(entries.values()),
         "metadata": metadata,
         "side_files": [{"name": key, "size": len(content)} for key, content in files.items()],
+        "semaphores": semaphores,
     }
     draft = _open(Draft, Connection(socket, timeout), "create", True, **fields)
     if draft.ties != ties or list(draft.side_files) != list(files):
         draft.close()
         raise Error("unsupported", "the daemon is too old to keep ties and side files")
+    if list(draft.semaphores) != semaphores:
+        draft.close()
+        raise Error("unsupported", "the daemon is too old to keep semaphores")
     draft._contents().side_files.write(files)
     return draft
 
@@ -177,7 +191,9 @@ def _open(
     try:
         with connection.request(op, writable=writable, **fields) as (reply, fds), checked_reply():
             layout, generation = reply["set"], count_in(reply, "generation")
-            return kind(Memory(connection, layout, fds, writable), layout, generation)
+            first_page = max(len(fds) - len(layout.get("semaphores") or []), 0)
+            memory = Memory(connection, layout, fds[:first_page], writable)
+            return kind(memory, layout, generation, fds[first_page:])
     except BaseException:
         connection.close()
         raise

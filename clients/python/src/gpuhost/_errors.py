@@ -18,3 +18,7 @@ class Error(Exception):
 
 class NotFoundError(Error):
     """No set has that name."""
+
+
+class SemaphoreError(Error):
+    """A semaphore will rise no further. Its code is ``"semaphore_failed"``."""

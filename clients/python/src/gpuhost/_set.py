@@ -10,6 +10,7 @@ from ._errors import Error
 from ._host import Host
 from ._memory import Memory
 from ._protocol import TIMEOUT, ask, checked_reply, count_in
+from ._semaphore import Semaphore
 from ._side import SideFiles
 from ._tensor import Tensor
 
@@ -21,6 +22,7 @@ class _Contents(NamedTuple):
     memory: Memory
     tensors: dict[str, Tensor]
     side_files: SideFiles
+    semaphores: dict[str, Semaphore]
 
 
 class Set(Mapping[str, Tensor]):
@@ -32,7 +34,9 @@ class Set(Mapping[str, Tensor]):
     that is not committed, and from a daemon of the first release.
     """
 
-    def __init__(self, memory: Memory, layout: dict[str, Any], generation: int) -> None:
+    def __init__(
+        self, memory: Memory, layout: dict[str, Any], generation: int, pages: list[int]
+    ) -> None:
         self.generation = generation
         self._socket = memory.connection.path
         self.name: str = layout["name"]
@@ -45,7 +49,16 @@ class Set(Mapping[str, Tensor]):
         if not all(name in tensors and name not in self.ties for name in self.ties.values()):
             raise ValueError("a tie to no tensor")
         side_files = SideFiles(memory, memory.side_address, layout.get("side_files") or [])
-        self._open: _Contents | None = _Contents(memory, tensors, side_files)
+        semaphores = {
+            name: Semaphore(name, page, memory.device.synchronize)
+            for name, page in zip(layout.get("semaphores") or [], pages, strict=True)
+        }
+        self._open: _Contents | None = _Contents(memory, tensors, side_files, semaphores)
+
+    @property
+    def semaphores(self) -> Mapping[str, Semaphore]:
+        """The set's semaphores by name. Any holder may signal them, even one that only reads."""
+        return types.MappingProxyType(self._contents().semaphores)
 
     @property
     def side_files(self) -> Mapping[str, bytes]:
@@ -100,7 +113,12 @@ class Set(Mapping[str, Tensor]):
 
     def close(self) -> None:
         """Give the set up. The mapping and the lease last while any of its tensors does."""
-        self._open = None
+        self._close(None)
+
+    def _close(self, cause: BaseException | None) -> None:
+        contents, self._open = self._open, None
+        for semaphore in contents.semaphores.values() if contents else ():
+            semaphore._close(cause)
 
     def _state(self, prefix: str) -> dict[str, Any]:
         state = self.to_torch()
@@ -127,8 +145,9 @@ class Set(Mapping[str, Tensor]):
     def __enter__(self: _SetT) -> _SetT:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, exception: BaseException | None, traceback: object) -> None:
+        """Close the set. An error fails the semaphores that this process has signalled."""
+        self._close(exception if isinstance(exception, Exception | KeyboardInterrupt) else None)
 
     def __repr__(self) -> str:
         return f"<gpuhost.{type(self).__name__} {self.name!r} on {self.device}>"

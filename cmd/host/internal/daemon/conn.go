@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -141,7 +142,7 @@ func (c conn) attach(req daemonwire.Request) error {
 		return err
 	}
 	defer c.store.release(s)
-	return c.grant(s, func() error { return c.send(s.reply, s.files(req.Writable, req.WantSideFiles)) })
+	return c.grant(s, func() error { return c.send(s.reply, s.files(req)) })
 }
 
 func (c conn) create(ctx context.Context, req daemonwire.Request) error {
@@ -156,7 +157,7 @@ func (c conn) create(ctx context.Context, req daemonwire.Request) error {
 	if err := c.allocate(ctx, draft, req); err != nil {
 		return err
 	}
-	if err := c.send(draft.reply, draft.writable); err != nil {
+	if err := c.send(draft.reply, slices.Concat(draft.writable, draft.semaphores)); err != nil {
 		return err
 	}
 

@@ -72,7 +72,7 @@ func (s *Server) inherit(ctx context.Context, in *inheritance) error {
 		return err
 	}
 	for name := range in.held {
-		if !strings.HasPrefix(name, keptVersion) {
+		if !strings.HasPrefix(name, keptVersion) && !scan(name, semaphoreName, new(int64), new(int)) {
 			return fmt.Errorf("the keeper holds %q, which only a newer gpuhost can read; run that, or end the keeper to drop its sets", name)
 		}
 	}

@@ -29,6 +29,10 @@ const (
 	leaseName    = keptVersion + "lease.%d.%d"    // the generation and a serial number
 	originsName  = keptVersion + "origins.%d"     // a serial number
 	probeName    = keptVersion + "probe"
+
+	// A daemon that knows only version 1 would drop these and still serve their set. This has it refuse to start.
+	semaphoreVersion = "v2."
+	semaphoreName    = semaphoreVersion + "semaphore.%d.%d" // the generation and an index
 )
 
 // keptName tells a daemon's entries, of any version, from the sockets of a systemd unit.
@@ -46,12 +50,13 @@ type record struct {
 	// Kinds has one for each allocation, and then one for side files that have bytes.
 	Kinds       []core.HandleKind `json:"kinds"`
 	Allocations int               `json:"allocations"`
+	Semaphores  int               `json:"semaphores,omitempty"`
 }
 
 // check tests a record that was kept under a generation.
 func (r record) check(generation int64) error {
 	sides := len(r.Kinds) - r.Allocations
-	if r.Generation != generation || generation <= 0 || min(r.Bytes, r.Charge) < 0 || min(r.Tensors, r.Allocations, sides) < 0 || sides > 1 {
+	if r.Generation != generation || generation <= 0 || min(r.Bytes, r.Charge) < 0 || min(r.Tensors, r.Allocations, r.Semaphores, sides) < 0 || sides > 1 {
 		return errors.New("its record makes no sense")
 	}
 	return daemonwire.CheckName(r.Name)
@@ -80,6 +85,9 @@ func (s *set) recordEntry() keeper.Entry {
 func (s *set) namedEntries() (entries []keeper.Entry) {
 	for i, f := range s.writable {
 		entries = append(entries, keeper.Entry{Name: fmt.Sprintf(memoryName, s.Generation, i), File: f})
+	}
+	for i, f := range s.semaphores {
+		entries = append(entries, keeper.Entry{Name: fmt.Sprintf(semaphoreName, s.Generation, i), File: f})
 	}
 	return append(entries, keeper.Entry{Name: fmt.Sprintf(layoutName, s.Generation), File: s.layoutFile})
 }

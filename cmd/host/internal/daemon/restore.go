@@ -13,6 +13,7 @@ import (
 	"github.com/gpuhost/gpuhost/cmd/host/internal/daemon/keeper"
 	"github.com/gpuhost/gpuhost/core"
 	"github.com/gpuhost/gpuhost/internal/daemonwire"
+	"github.com/gpuhost/gpuhost/internal/ring"
 	"github.com/gpuhost/gpuhost/internal/shm"
 )
 
@@ -138,6 +139,18 @@ func (in *inheritance) takeMemory(s *set, layout *os.File) (err error) {
 		if err := s.addReaders(f, kind); err != nil {
 			return err
 		}
+	}
+	for i := range s.Semaphores {
+		page := in.held[fmt.Sprintf(semaphoreName, s.Generation, i)]
+		if page == nil {
+			return fmt.Errorf("semaphore %d is missing", i)
+		}
+		if err := ring.CheckSemaphoreFile(page); err != nil {
+			return err
+		}
+	}
+	for i := range s.Semaphores {
+		s.semaphores = append(s.semaphores, in.take(fmt.Sprintf(semaphoreName, s.Generation, i)))
 	}
 	for i := range s.Kinds {
 		s.writable = append(s.writable, in.take(fmt.Sprintf(memoryName, s.Generation, i)))

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/gpuhost/gpuhost/core"
 	"github.com/gpuhost/gpuhost/core/tensor"
 	"github.com/gpuhost/gpuhost/internal/check"
 	"github.com/gpuhost/gpuhost/internal/daemonwire"
+	"github.com/gpuhost/gpuhost/internal/ring"
 	"github.com/gpuhost/gpuhost/internal/shm"
 )
 
@@ -24,6 +26,8 @@ type set struct {
 	reply []byte // the layout's frame
 	// A descriptor for each of the record's Kinds, for writers and for readers.
 	writable, readOnly []*os.File
+	// The page of each semaphore. Readers signal too, so all may write to them.
+	semaphores []*os.File
 	// What a keeper holds beside the memory, or nil.
 	recordFile, layoutFile *os.File
 
@@ -65,6 +69,9 @@ func (s *Server) allocate(ctx context.Context, draft *set, req daemonwire.Reques
 	if err != nil {
 		return err
 	}
+	if err := daemonwire.CheckSemaphores(req.Semaphores); err != nil {
+		return err
+	}
 	dev, opts, err := s.device(ctx, req.Device)
 	if err != nil {
 		return err
@@ -86,6 +93,14 @@ func (s *Server) allocate(ctx context.Context, draft *set, req daemonwire.Reques
 			return fmt.Errorf("allocate %d bytes for the side files: %w", sideSize, err)
 		}
 	}
+	for _, name := range req.Semaphores {
+		page, err := ring.NewSemaphoreFile()
+		if err != nil {
+			return fmt.Errorf("make the semaphore %q: %w", name, err)
+		}
+		draft.semaphores = append(draft.semaphores, page)
+	}
+	draft.Semaphores = len(draft.semaphores)
 	return draft.describe(req)
 }
 
@@ -112,7 +127,7 @@ func (s *Server) couldFit(dev core.Device, size int64) error {
 // describe exports the allocations and encodes the layout.
 func (s *set) describe(req daemonwire.Request) (err error) {
 	layout := daemonwire.Layout{
-		Name: s.Name, Device: s.Device, Metadata: req.Metadata, SideFiles: req.SideFiles,
+		Name: s.Name, Device: s.Device, Metadata: req.Metadata, SideFiles: req.SideFiles, Semaphores: req.Semaphores,
 		Allocations: make([]daemonwire.Allocation, len(s.memory.Allocations)),
 		Tensors:     make([]daemonwire.Tensor, len(s.memory.Tensors)),
 	}
@@ -180,19 +195,23 @@ func forReaders(writable *os.File, kind core.HandleKind) (*os.File, error) {
 	return shm.ReopenReadOnly(writable)
 }
 
-func (s *set) files(writable, withSide bool) []*os.File {
+// files returns the descriptors that an attach asks for.
+func (s *set) files(req daemonwire.Request) []*os.File {
 	files := s.readOnly
-	if writable {
+	if req.Writable {
 		files = s.writable
 	}
-	if withSide {
-		return files
+	if !req.WantSideFiles {
+		files = files[:s.Allocations]
 	}
-	return files[:s.Allocations]
+	if req.WantSemaphores {
+		files = slices.Concat(files, s.semaphores)
+	}
+	return files
 }
 
 func (s *set) free() error {
-	err := errors.Join(daemonwire.CloseFiles(s.writable), daemonwire.CloseFiles(s.readOnly))
+	err := errors.Join(daemonwire.CloseFiles(s.writable), daemonwire.CloseFiles(s.readOnly), daemonwire.CloseFiles(s.semaphores))
 	for _, f := range []*os.File{s.recordFile, s.layoutFile} {
 		if f != nil {
 			err = errors.Join(err, f.Close())

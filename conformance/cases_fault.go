@@ -16,6 +16,8 @@ func faultCases() []testCase {
 		{"fault/semaphore", "A stream that waits on the semaphore of a plugin that dies is released, and fails with the cause.", deadSignaller},
 		{"fault/kill", survives, killIdle},
 		{"fault/pending-work", "The plugin's death fails its pending work and its readers, and taints exactly what that was to write.", killPending},
+		{"fault/region", "A failed copy of a region taints exactly its rows, and a good one clears exactly its own.", killRegion},
+		{"fault/images", "Images of recoverable memory, and sequences that bind them, survive the plugin's death.", killImages},
 		{"fault/bad-pointer", "A kernel's wild write gives ErrDeviceLost, and costs no recoverable data.", badPointer},
 		{"fault/addresses", "After a restart AddressOf is still right, and a sequence that holds an outdated address is refused.", movedAddresses},
 		{"fault/spare", "A spare process takes over the memory and kernels of a dead one.", spare},

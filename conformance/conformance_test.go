@@ -67,10 +67,10 @@ func TestCorrectBackends(t *testing.T) {
 	}{
 		"cpu": {
 			conformance.Config{Name: "cpu", Plugin: testenv.CPU(t), Peer: testenv.CPU(t)},
-			`^(memory|fill|copy|mapped|stream|file|pool|budget|backlog|argument|module|leaks|share/kind)/|^fault/([^s]|spare)|^kernel/[^f]|^order/[^s]|host-pages$`,
+			`^(memory|fill|copy|region|mapped|stream|file|pool|budget|backlog|argument|module|leaks|share/kind)/|^fault/([^s]|spare)|^kernel/[^f]|^order/[^s]|host-pages$`,
 		},
-		"minimal":      {toyConfig(t), `/ranges/(device|mapped)|^stream/|^leaks/(allocations|teardown)|^fault/(kill|dead-producer)`},
-		"asynchronous": {toyConfig(t, asynchronous, registering, signalling), `semaphore|^(fill|copy|stream|file)/|^share/(from-)?peer|^fault/pending-work`},
+		"minimal":      {toyConfig(t), `/ranges/(device|mapped)|^region/(shapes/device|[^s])|^stream/|^leaks/(allocations|teardown)|^fault/(kill|dead-producer)`},
+		"asynchronous": {toyConfig(t, asynchronous, registering, signalling), `semaphore|^(fill|copy|region|stream|file)/|^share/(from-)?peer|^fault/pending-work`},
 		"non-coherent": {toyConfig(t, nonCoherent), `^mapped/[^p]|partial-write|dma-buf$|^import/(read-only|bad)|^leaks/|^fault/(kill|pending-work|spare)`},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -90,6 +90,7 @@ func TestWrongBackends(t *testing.T) {
 	for _, test := range []struct{ design, flaw, broken, detail string }{
 		{"", fillIgnoresOffset, "fill/ranges/device", "bytes are wrong"},
 		{"", copyIgnoresOffset, "copy/ranges/mapped", "bytes are wrong"},
+		{"", copyIgnoresOffset, "region/shapes/device", "bytes are wrong"},
 		{nonCoherent, importIgnoresOffset, "import/dma-buf", "bytes are wrong"},
 		{asynchronous, completesEarly, "stream/completion", "straight after its writer's event"},
 		{nonCoherent, leaksFD, "leaks/allocations", "the plugin gained"},

@@ -27,9 +27,9 @@ type testCase struct {
 // what it leaked, so the first session is torn down before anything is killed.
 func allCases() []testCase {
 	return slices.Concat(
-		deviceCases(), memoryCases(), transferCases(), mappedCases(), streamCases(), orderCases(),
+		deviceCases(), memoryCases(), transferCases(), regionCases(), mappedCases(), streamCases(), orderCases(),
 		shareCases(), exportCases(), importCases(), poolCases(), kernelCases(), argumentCases(), moduleCases(),
-		backlogCases(), sequenceCases(), shaderCases(),
+		backlogCases(), sequenceCases(), shaderCases(), imageCases(),
 		cudaCases(), operationCases(), leakCases(), faultCases(),
 	)
 }

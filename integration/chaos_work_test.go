@@ -148,6 +148,8 @@ func (b *burst) step() {
 		b.upload(b.someOf(pick(b.rand, local)))
 	case n < 45:
 		b.download(b.someOf(pick(b.rand, local)))
+	case n < 60:
+		b.copyPitched(local)
 	default:
 		c := b.randomCommand(local)
 		_ = b.submit([]command{c}, func() error {
@@ -353,6 +355,9 @@ func (b *burst) record(in []*memory) *recording {
 	q := &recording{on: b.lane.member}
 	var steps []core.Step
 	for range 1 + b.rand.IntN(5) {
+		if c, ok := b.randomPitched(in); ok && b.rand.IntN(3) == 0 {
+			q.commands, steps = append(q.commands, c.rows...), append(steps, core.CopyRegionStep(c.dst, c.src, c.size))
+		}
 		c := b.randomCommand(in)
 		views := b.bind(c)
 		defer b.closeAll(views)

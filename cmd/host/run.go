@@ -134,6 +134,11 @@ func printReport(t *table, r *job.Report) {
 	}
 	t.row()
 	t.linef("%d bytes copied between devices", r.CopiedBetweenDevices)
+	for _, b := range r.Buffers {
+		if b.Repitched > 0 {
+			t.linef("%d bytes of %s copied to and from an image with padded rows", b.Repitched, b.Name)
+		}
+	}
 	for _, path := range r.Outputs {
 		t.row("wrote " + path)
 	}

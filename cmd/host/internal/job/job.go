@@ -109,11 +109,14 @@ type argument struct {
 	buffer *buffer
 	global *global
 	access core.Access
-	scalar core.Arg // also bytes, or none
+	scalar core.Arg // also bytes, none or a sampler
 
 	form         form
 	set, binding uint32 // for asBinding
 	at           int    // for asMember
+
+	format  core.ImageFormat // empty unless the buffer is an image
+	sampler core.Sampler
 }
 
 // form says how a launch is given a buffer.

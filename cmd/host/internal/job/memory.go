@@ -18,9 +18,10 @@ type memory struct {
 	users   []core.Device
 	buffers map[core.Device]core.Buffer
 
-	noRoute error                // why the users cannot share, or nil
-	stale   map[core.Device]bool // the users whose own bytes are out of date
-	copied  int64
+	noRoute   error                // why the users cannot share, or nil
+	stale     map[core.Device]bool // the users whose own bytes are out of date
+	copied    int64
+	repitched int64 // to and from padded images
 }
 
 func (r *runner) allocate(ctx context.Context) error {

@@ -18,11 +18,11 @@ var (
 	accesses = map[string]core.Access{"in": core.Read, "out": core.Write, "inout": core.ReadWrite}
 
 	argumentKinds = []string{
-		"in", "out", "inout", "none", "bytes", "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
+		"in", "out", "inout", "none", "sampler", "bytes", "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
 		"float16", "bfloat16", "float32", "float64",
 	}
 	// formKeys say how a buffer is passed.
-	formKeys     = []string{"set", "binding", "address", "at"}
+	formKeys     = []string{"set", "binding", "address", "at", "image", "filter", "edge"}
 	argumentKeys = slices.Concat(argumentKinds, formKeys)
 )
 
@@ -40,8 +40,14 @@ func (p *parser) parseArguments(list node) []argument {
 			a = p.bufferArgument(value, accesses[kind])
 			a.parseAddress(r, len(lastBytes))
 			a.parseBinding(r)
+			a.parseImage(r)
+		case "sampler":
+			r.without(kind, "address", "at", "image", "filter", "edge")
+			value.expect(yaml.MappingNode, "a map such as {filter: linear, edge: repeat}")
+			a.scalar = core.WithSampler(parseSampler(value.record("filter", "edge")))
+			a.parseBinding(r)
 		case "none":
-			r.without(kind, "address", "at")
+			r.without(kind, "address", "at", "image", "filter", "edge")
 			if !value.boolean() {
 				value.fail("this key takes only true")
 			}

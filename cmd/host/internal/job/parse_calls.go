@@ -2,6 +2,7 @@ package job
 
 import (
 	"math"
+	"slices"
 
 	"github.com/gpuhost/gpuhost/core"
 )
@@ -31,6 +32,9 @@ type transform struct {
 func (p *parser) parseCall(s *step, r record) {
 	s.call = &call{name: r.get("call").text("the name of a kernel or an operation"), attributes: map[string]string{}}
 	s.op, s.kernel, s.args = opCall, p.kernels[s.call.name], p.parseArguments(r.get("args"))
+	if slices.ContainsFunc(s.args, func(a argument) bool { return a.format != "" }) {
+		r.get("args").fail(`"image" goes only with "launch"`)
+	}
 	for _, f := range r.get("attributes").fields("attributes and their values, as in {n: 1024}") {
 		s.call.attributes[f.name] = f.verbatim("an attribute's text, in quotes if it has brackets")
 	}

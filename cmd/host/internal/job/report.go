@@ -55,6 +55,8 @@ type BufferReport struct {
 	Kind   core.MemoryKind `json:"kind,omitempty"`
 	Routes []DeviceRoute   `json:"routes"`
 	Copied int64           `json:"copied"`
+	// Repitched counts the bytes that were copied to and from an image with padded rows.
+	Repitched int64 `json:"repitched,omitempty"`
 	// Reason says why the devices could not share the buffer.
 	Reason string `json:"reason,omitempty"`
 }
@@ -111,7 +113,7 @@ func (m *module) report() ModuleReport {
 }
 
 func (m *memory) report(name string) BufferReport {
-	b := BufferReport{Name: name, Bytes: m.info.Size(), Routes: []DeviceRoute{}, Copied: m.copied}
+	b := BufferReport{Name: name, Bytes: m.info.Size(), Routes: []DeviceRoute{}, Copied: m.copied, Repitched: m.repitched}
 	for _, dev := range m.users {
 		info := m.buffers[dev].Info()
 		if m.noRoute != nil {

@@ -24,6 +24,7 @@ type runner struct {
 	plans    map[planKey]io.Closer
 	calls    map[*step]plannedCall
 	memories map[*buffer]*memory
+	pictures map[pictureKey]*picture
 	files    []*outputFile
 
 	report  *Report
@@ -38,7 +39,7 @@ func (j *Job) Run(ctx context.Context, rt *core.Runtime, progress func(done, tot
 		job: j, rt: rt, progress: progress,
 		devices: map[*role]core.Device{}, streams: map[*role]core.Stream{},
 		kernels: map[deviceKernel]*loadedKernel{}, launches: map[*step]launch{}, memories: map[*buffer]*memory{},
-		plans: map[planKey]io.Closer{}, calls: map[*step]plannedCall{}, report: newReport(),
+		plans: map[planKey]io.Closer{}, calls: map[*step]plannedCall{}, pictures: map[pictureKey]*picture{}, report: newReport(),
 	}
 	if err := errors.Join(r.run(ctx), r.close()); err != nil {
 		return nil, fmt.Errorf("%s: %w", j.path, err)
@@ -48,14 +49,15 @@ func (j *Job) Run(ctx context.Context, rt *core.Runtime, progress func(done, tot
 
 func (r *runner) run(ctx context.Context) error {
 	// These need no device, so their mistakes show before any plugin starts.
-	for _, check := range []func() error{r.describeBuffers, r.checkSizes, r.checkShapes, r.createOutputs} {
+	for _, check := range []func() error{r.describeBuffers, r.checkSizes, r.checkShapes, r.checkImages, r.createOutputs} {
 		if err := check(); err != nil {
 			return err
 		}
 	}
 	before := r.rt.Stats()
 	for _, phase := range []func(context.Context) error{
-		r.openDevices, r.loadKernels, r.allocate, r.checkLaunches, r.planCalls, r.checkGlobals, r.loadInputs, r.runSteps, r.writeOutputs,
+		r.openDevices, r.loadKernels, r.allocate, r.makePictures, r.checkLaunches, r.planCalls, r.checkGlobals,
+		r.loadInputs, r.runSteps, r.writeOutputs,
 	} {
 		if err := phase(ctx); err != nil {
 			return err

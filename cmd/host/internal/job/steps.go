@@ -20,8 +20,10 @@ func (r *runner) coreArgs(s *step) (args []core.Arg) {
 	return args
 }
 
+var passes = map[core.Access]func(core.Buffer) core.Arg{core.Read: core.In, core.Write: core.Out, core.ReadWrite: core.InOut}
+
 func (r *runner) coreArg(s *step, a argument) core.Arg {
-	arg := a.scalar
+	arg, img := a.scalar, r.pictureOf(s, a)
 	switch {
 	case a.form == asAddress:
 		return core.AddressOf(r.bufferOf(s, a), a.access)
@@ -29,12 +31,12 @@ func (r *runner) coreArg(s *step, a argument) core.Arg {
 		return core.AddressOf(r.bufferOf(s, a), a.access).At(a.at)
 	case a.form == asBlocks:
 		return core.BlocksFrom(r.bufferOf(s, a))
-	case a.access == core.Read:
-		arg = core.In(r.bufferOf(s, a))
-	case a.access == core.Write:
-		arg = core.Out(r.bufferOf(s, a))
-	case a.access == core.ReadWrite:
-		arg = core.InOut(r.bufferOf(s, a))
+	case img != nil && a.access == core.Read:
+		arg = core.Sampled(img.Image, a.sampler)
+	case img != nil:
+		arg = passes[a.access](img.Image)
+	case a.access != 0:
+		arg = passes[a.access](r.bufferOf(s, a))
 	}
 	if a.form == asBinding {
 		return arg.Binding(a.set, a.binding)
@@ -110,8 +112,7 @@ func (r *runner) enqueue(ctx context.Context, s *step) error {
 	var err error
 	switch {
 	case s.op == opLaunch:
-		l := r.launches[s]
-		err = stream.Launch(ctx, l.kernel, s.grid, l.args...)
+		err = r.launch(ctx, s)
 	case s.op == opCall:
 		err = r.calls[s].enqueue(ctx, stream)
 	case s.copiesGlobal():

@@ -66,7 +66,9 @@ func TestKernelsThatCannotRun(t *testing.T) {
 	for words, body := range map[string]string{
 		"mine.comp:2":        `void main() { nonsense; }`,
 		"highest set":        `layout(set = 60, binding = 0) buffer B { int x; }; void main() { x = 1; }`,
-		"images":             `layout(binding = 0, r32f) uniform image2D i; void main() { imageStore(i, ivec2(0), vec4(0)); }`,
+		"plain 2-D image":    `layout(binding = 0, r32f) uniform image3D i; void main() { imageStore(i, ivec3(0), vec4(0)); }`,
+		"signed":             `layout(binding = 0, r32i) uniform iimage2D i; void main() { imageStore(i, ivec2(0), ivec4(0)); }`,
+		"format 10":          `layout(binding = 0, rgba16) uniform image2D i; void main() { imageStore(i, ivec2(0), vec4(0)); }`,
 		"is 65":              `layout(binding = 0) buffer B { int x; } b[65]; void main() { b[1].x = 1; }`,
 		"shared memory":      `shared int s[1 << 20]; void main() { s[gl_WorkGroupID.x] = 1; }`,
 		"threads in a block": `layout(local_size_x = 1024, local_size_y = 1024) in; void main() {}`,

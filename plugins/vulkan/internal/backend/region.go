@@ -5,8 +5,8 @@ import (
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
-// maxRegions is how many rows one vkCmdCopyBuffer gets.
-const maxRegions = 4096
+// maxRegions is how many rows one vkCmdCopyBuffer gets. The validation layer compares each pair of them.
+const maxRegions = 128
 
 func (q *queue) CopyRegion(dst, src driver.Range, shape *driver.CopyShape) error {
 	return q.accept(func() { q.next.addRegion(dst, src, shape) })

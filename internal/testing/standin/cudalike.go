@@ -16,7 +16,7 @@ var cudalikeFiles embed.FS
 
 var (
 	driverSources = []string{
-		"blas.c", "calls.c", "device.c", "fft.c", "graph.c", "launch.c", "memory.c", "module.c", "stream.c", "sync.c", "virtual.c",
+		"blas.c", "calls.c", "device.c", "fft.c", "graph.c", "launch.c", "memory.c", "module.c", "region.c", "stream.c", "sync.c", "virtual.c",
 	}
 	compilerSources = []string{"rtc.c", "translate.c"}
 )

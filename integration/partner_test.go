@@ -70,12 +70,19 @@ func (p partner) bareStart(t *testing.T) time.Duration {
 		format, form = driver.FormatCUDA, "source"
 	}
 	src, _ := kernels.InFormat(format, kernels.Affine)
-	return p.timeStart(t, form, string(src.Code))
+	return p.time(t, "start", form, string(src.Code))
 }
 
-func (p partner) timeStart(t *testing.T, args ...any) time.Duration {
+// bareReport returns how long the real driver takes to tell of an illegal address.
+func (p partner) bareReport(t *testing.T, how string) time.Duration {
 	t.Helper()
-	output := p.run(t, nil, func(int) error { return nil }, append([]any{"start"}, args...)...)
+	src, _ := kernels.InFormat(driver.FormatPTX, kernels.Affine)
+	return p.time(t, "fault", how, string(src.Code))
+}
+
+func (p partner) time(t *testing.T, args ...any) time.Duration {
+	t.Helper()
+	output := p.run(t, nil, func(int) error { return nil }, args...)
 	return time.Duration(must(strconv.Atoi(string(output))).in(t)) * time.Microsecond
 }
 

@@ -131,8 +131,8 @@ func (p *probe) runKernel(t *testing.T) {
 	p.count++
 }
 
-// recoverFrom causes a fault, and logs how long it takes until a kernel has run
-// again. The fault is first reported by Watch, and later by the work that it fails.
+// recoverFrom causes a fault, and logs how long it takes from there until a kernel
+// has run again. The fault is first reported by Watch, and later by the work that it fails.
 func (p *probe) recoverFrom(t *testing.T, name string, fault func(pid int) (failed core.Stream)) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(testenv.Context(t))
@@ -150,13 +150,13 @@ func (p *probe) recoverFrom(t *testing.T, name string, fault func(pid int) (fail
 	}
 	reported := time.Now()
 	p.runKernel(t)
-	took := time.Since(reported)
+	took := time.Since(start)
 	if failed != nil {
 		wantError(t, failed.Sync(ctx), core.ErrDeviceLost, "ILLEGAL_ADDRESS")
 	}
 	check(t, until(ctx, "the old process is reaped", func() bool { return health(p.rt, backend).LastReap > 0 }))
 	after := health(p.rt, backend)
-	t.Logf("%s of %s: reported after %s; from there to the next finished kernel %s; LastReap %s, LastRecovery %s, %d addresses changed",
+	t.Logf("%s of %s: reported after %s, and the next kernel finished after %s; LastReap %s, LastRecovery %s, %d addresses changed",
 		name, backend, millis(reported.Sub(start)), millis(took), millis(after.LastReap), millis(after.LastRecovery), after.AddressChanges-before.AddressChanges)
 
 	if after.Restarts != before.Restarts+1 || after.PID == before.PID || (p.spare && after.PID != before.SparePID) {
@@ -207,7 +207,11 @@ func (v survival) run(t *testing.T) {
 	for range v.repeats {
 		t.Logf("a bare CUDA start in C, to its first finished kernel: %s", millis(v.partner.bareStart(t)))
 		if strings.HasPrefix(v.ids[1], "vulkan") {
-			t.Logf("a bare Vulkan start in C, to an open device: %s", millis(v.partner.timeStart(t, "vulkan")))
+			t.Logf("a bare Vulkan start in C, to an open device: %s", millis(v.partner.time(t, "start", "vulkan")))
+		}
+		if v.partner.env == nil && !v.spare {
+			t.Logf("the driver tells plain C of an illegal address after %s if it waits, and %s if it polls",
+				millis(v.partner.bareReport(t, "sync")), millis(v.partner.bareReport(t, "query")))
 		}
 	}
 }

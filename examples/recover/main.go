@@ -126,7 +126,7 @@ func (s *show) carryOn(ctx context.Context) error {
 		}
 	}
 	status := s.rt.Health()[0]
-	fmt.Printf("OK: all %d results are right. Process %d took over %v after the fault.\n",
+	fmt.Printf("OK: all %d results are right. Process %d took over %v after the fault was reported.\n",
 		words, status.PID, status.LastRecovery.Round(100*time.Microsecond))
 	return nil
 }

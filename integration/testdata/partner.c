@@ -8,6 +8,9 @@
  *       waits for the socket's end, and prints the memory
  *   start ptx|source CODE
  *       prints the microseconds from loading the driver to the end of one kernel
+ *   fault sync|query PTX
+ *       launches a kernel on a bad address, and prints the microseconds until the
+ *       driver tells a caller that waits, or one that polls
  *   start vulkan
  *       prints the microseconds from loading Vulkan to having a device with one queue
  */
@@ -38,6 +41,7 @@ struct external_buffer { u64 offset, size; unsigned flags, reserved[16]; };
 	X(cuCtxSetCurrent, void *) \
 	X(cuStreamCreateWithPriority, void **, unsigned, int) \
 	X(cuStreamSynchronize, void *) \
+	X(cuStreamQuery, void *) \
 	X(cuMemAlloc_v2, u64 *, size_t) \
 	X(cuMemHostAlloc, void **, size_t, unsigned) \
 	X(cuMemcpyAsync, u64, u64, size_t, void *) \
@@ -224,6 +228,23 @@ static void start(const char *image)
 	REQUIRE(memcmp(result, &b, sizeof b) == 0);
 }
 
+static void fault(const char *how, const char *image)
+{
+	enum { NOT_READY = 600, ILLEGAL_ADDRESS = 700 };
+	start_driver();
+	void *module, *function;
+	u64 address = 16;
+	unsigned n = 1;
+	CALL(cuModuleLoadDataEx(&module, image, 0, NULL, NULL));
+	CALL(cuModuleGetFunction(&function, module, "affine"));
+	long begin = microseconds();
+	CALL(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&address, &n, &n, &n}, NULL));
+	int result = strcmp(how, "query") ? cuStreamSynchronize(stream) : NOT_READY;
+	while (result == NOT_READY) result = cuStreamQuery(stream);
+	printf("%ld", microseconds() - begin);
+	if (result != ILLEGAL_ADDRESS) die("the wait", result);
+}
+
 /* The structures are Vulkan's, whose headers a GPU machine may lack. */
 static void start_vulkan(void)
 {
@@ -250,6 +271,8 @@ int main(int argc, char **argv)
 		export(atoll(argv[2]));
 	else if (argc == 4 && !strcmp(argv[1], "start"))
 		start(strcmp(argv[2], "ptx") ? compile(argv[3]) : argv[3]);
+	else if (argc == 4 && !strcmp(argv[1], "fault"))
+		fault(argv[2], argv[3]);
 	else if (argc == 3 && !strcmp(argv[1], "start") && !strcmp(argv[2], "vulkan"))
 		start_vulkan();
 	else

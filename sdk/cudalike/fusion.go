@@ -65,7 +65,7 @@ type fuser struct {
 	nodes  int
 	credit int
 	clock  uint64
-	seen   map[uint64]int
+	seen   census[uint64]
 }
 
 func newFuser(q *queue) *fuser {
@@ -100,7 +100,7 @@ func (f *fuser) launch(run []driver.Command, byLength int) (bool, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.groups == nil {
-		f.groups, f.seen = map[uint64]*group{}, map[uint64]int{}
+		f.groups, f.seen = map[uint64]*group{}, newCensus[uint64](maxSeen)
 		f.q.device.fusers.members.Store(f, nil)
 	}
 	f.credit = min(f.credit+len(run), maxQueueNodes*nodePrice)
@@ -130,7 +130,7 @@ func (f *fuser) launch(run []driver.Command, byLength int) (bool, error) {
 func (f *fuser) prepareLocked(key uint64, run []driver.Command, needed int) (*group, error) {
 	g := f.groups[key]
 	if g == nil {
-		if !f.sightLocked(key, needed) {
+		if !f.seen.earned(key, needed) {
 			return nil, nil
 		}
 		g = &group{key: key, length: len(run)}
@@ -150,19 +150,6 @@ func (f *fuser) prepareLocked(key uint64, run []driver.Command, needed int) (*gr
 		return nil, nil
 	}
 	return g, nil
-}
-
-// sightLocked counts a sighting, and reports whether the key has now earned a chain.
-func (f *fuser) sightLocked(key uint64, needed int) bool {
-	if len(f.seen) == maxSeen {
-		clear(f.seen)
-	}
-	f.seen[key]++
-	if f.seen[key] < needed {
-		return false
-	}
-	delete(f.seen, key)
-	return true
 }
 
 // orderLocked has another chain built for a group, if credit and room allow.

@@ -29,12 +29,12 @@ type repeats struct {
 
 	mu sync.Mutex // guards the rest
 	frame
-	seen  map[operands]int
+	seen  census[operands]
 	execs map[operands]uintptr // 0 where the driver has refused one
 }
 
 func (d *device) newRepeats(start func(stream uintptr, at operands) error) *repeats {
-	return &repeats{device: d, start: start, seen: map[operands]int{}, execs: map[operands]uintptr{}}
+	return &repeats{device: d, start: start, seen: newCensus[operands](maxCounted), execs: map[operands]uintptr{}}
 }
 
 // launch starts a call by its graph, and reports false if it has none.
@@ -42,22 +42,13 @@ func (r *repeats) launch(stream uintptr, at operands) (bool, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	exec, tried := r.execs[at]
-	if !tried && len(r.execs) < maxRepeats && r.sightLocked(at) {
+	if !tried && len(r.execs) < maxRepeats && r.seen.earned(at, callSightings) {
 		exec = r.buildLocked(at)
 	}
 	if exec == 0 {
 		return false, nil
 	}
 	return true, r.call(&r.device.api.ExecLaunch, exec, stream)
-}
-
-// sightLocked counts a call, and reports whether its operands have earned a graph.
-func (r *repeats) sightLocked(at operands) bool {
-	if len(r.seen) == maxCounted {
-		clear(r.seen)
-	}
-	r.seen[at]++
-	return r.seen[at] >= callSightings
 }
 
 // buildLocked runs on the call's thread, as only the call keeps the operands alive.
@@ -71,7 +62,6 @@ func (r *repeats) buildLocked(at operands) (exec uintptr) {
 	_ = d.captureLocked(
 		func(stream uintptr) error { return r.start(stream, at) },
 		func(captured uintptr) error { return d.api.ExecCreate.call(&exec, captured, 0) })
-	delete(r.seen, at)
 	r.execs[at] = exec
 	return exec
 }

@@ -2,6 +2,7 @@ package core
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 
@@ -133,7 +134,7 @@ func (a *allocation) attachBy(d *device, route Route) (*attachment, error) {
 // open creates the attachment and adds it to its allocation.
 func (att *attachment) open() error {
 	a := att.alloc
-	att.object.Internal = a.internal
+	att.object.Internal, att.object.Name = a.internal, fmt.Sprintf("an allocation of %d bytes of %s memory", a.size, a.kind)
 	if err := att.object.Open(&att.dev.object); err != nil {
 		return err
 	}

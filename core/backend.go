@@ -1,10 +1,13 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -72,12 +75,18 @@ func (rt *host) newBackend(in domain, plugin Plugin) *backend {
 	b.Backend = supervise.New(supervise.Config{
 		Spec: conn.Spec{
 			Name: name, Path: plugin.Path, Args: plugin.Args, Env: plugin.Env, SHA256: plugin.SHA256,
-			Logger: rt.log.Named(name), FreezeTimeout: rt.opts.FreezeTimeout, OnWake: b.wake,
+			Logger: rt.log.Named(name), FreezeTimeout: rt.opts.FreezeTimeout, OnWake: b.wake, Limits: b.limits(),
 			Debug: slices.Contains(strings.Split(os.Getenv("GPUHOST_DEBUG"), ","), name),
 		},
 		DeviceID: in.deviceID, Spare: plugin.Spare, MaxRestarts: rt.opts.MaxRestarts, IdleExit: rt.opts.IdleExit,
 	}, rt.mu, b)
 	return b
+}
+
+func (b *backend) limits() conn.Limits {
+	opts := &b.rt.opts
+	usual := max(3*min(opts.FreezeTimeout, math.MaxInt64/6), 6*time.Second)
+	return conn.Limits{Call: cmp.Or(opts.CallTimeout, usual), Start: cmp.Or(opts.CallTimeout, max(2*usual, time.Minute)), Backlog: b.backlog}
 }
 
 // wake handles a plugin's message that a stream's timeline has moved.

@@ -86,7 +86,7 @@ func (m *Module) Kernel(ctx context.Context, entry string, opts KernelOptions) (
 func (m *Module) newKernel(req driver.KernelRequest) (*Kernel, error) {
 	d := m.dev
 	k := &Kernel{code: code{dev: d, name: req.Entry, module: m, refs: 1}, request: req}
-	k.object.Create = k.loadIn
+	k.object.Create, k.object.Name, k.object.Code = k.loadIn, fmt.Sprintf("the kernel %.80s of %s", req.Entry, m.name), true
 	if d.caps.Modules {
 		k.object.Needs = []*supervise.Object{&m.object}
 	}

@@ -59,7 +59,7 @@ func (d *device) moduleLoader(src ModuleSource) (func() (*Module, error), error)
 		return nil, err
 	}
 	m := &Module{dev: d, name: src.Filename, refs: 1, users: set[*object]{}}
-	m.object.Create = m.loadIn
+	m.object.Create, m.object.Name, m.object.Code = m.loadIn, "the module "+m.name, true
 	return func() (*Module, error) { return m, m.load(blob) }, nil
 }
 

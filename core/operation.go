@@ -45,7 +45,7 @@ type Operation struct {
 func (d *device) NewOperation(ctx context.Context, src OperationSource) (o *Operation, err error) {
 	o = &Operation{code: code{dev: d, name: src.Name, refs: 1}, pinned: src.SHA256}
 	o.request = driver.OperationRequest{Name: src.Name, Attributes: maps.Clone(src.Attributes)}
-	o.object.Create = o.planIn
+	o.object.Create, o.object.Name, o.object.Code = o.planIn, fmt.Sprintf("the operation %.80s", src.Name), true
 	if src.Library != "" {
 		o.request.Library, err = absolute(src.Library)
 	} else if src.SHA256 != "" {

@@ -40,6 +40,12 @@ type Options struct {
 	// FreezeTimeout is how long a plugin may miss its heartbeat before it is
 	// replaced. The default is 10 s.
 	FreezeTimeout time.Duration
+	// CallTimeout is how long a plugin may take over one call, such as loading a
+	// module, before it is replaced. It gets 20 times as long while it compiles,
+	// computes or reads from disk, and time behind the device's work does not count.
+	// The default is three times FreezeTimeout and at least 6 s; for listing and
+	// opening devices it is twice that and at least 1 min.
+	CallTimeout time.Duration
 	// MaxRestarts is how many times in a row a plugin is restarted without
 	// having served a call, finished a command or lived for 10 s. Then its
 	// backend is [StateFailed], and a call 10 s later tries again. The default is 5.
@@ -92,5 +98,8 @@ type StreamOptions struct {
 	// if it had crashed. Each command is then submitted alone, so launches are not
 	// fused; a replay is one command. It also limits each wait for a [Semaphore],
 	// after which only the stream fails. The default is no limit.
+	//
+	// Work could not run while it waits for another stream, while the driver has
+	// earlier work of the device's other streams, or while either process is suspended.
 	Deadline time.Duration
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"time"
 
 	"github.com/gpuhost/gpuhost/core/internal/hazard"
 	"github.com/gpuhost/gpuhost/internal/ring"
@@ -23,9 +22,7 @@ type progress struct {
 	stamps fifo[*stamp]
 	slots  uint64 // stamps made so far
 
-	watchdog     bool
-	lastDone     uint64
-	lastProgress time.Time
+	watched bool // a watchdog is running
 }
 
 // dependency is a wait command that has not been confirmed.
@@ -158,51 +155,6 @@ func (s *stream) orphanLocked(cause error) {
 	s.shared.Restore(s.Done, s.enqueued)
 	if s.Err != nil {
 		s.shared.Fail(wire.CodeDeviceLost, "")
-	}
-}
-
-// deadlineChecks is how often a deadline is looked at within its length.
-const deadlineChecks = 4
-
-// armWatchdogLocked starts to enforce the deadline on new work.
-func (s *stream) armWatchdogLocked() {
-	if !s.watchdog {
-		s.watchdog, s.lastDone, s.lastProgress = true, s.Done, time.Now()
-		s.rt.mu.GoLocked(s.runWatchdog)
-	}
-}
-
-func (s *stream) runWatchdog() {
-	tick := time.NewTicker(max(s.deadline/deadlineChecks, time.Millisecond))
-	defer tick.Stop()
-	for goOn := true; goOn; {
-		select {
-		case <-tick.C:
-		case <-s.rt.mu.Context.Done():
-			return
-		}
-		s.rt.mu.Do(func() {
-			s.enforceDeadlineLocked()
-			goOn = s.watchdog
-		})
-	}
-}
-
-// enforceDeadlineLocked ends the watchdog when no work is left. Time spent
-// waiting for another stream or a semaphore does not count.
-func (s *stream) enforceDeadlineLocked() {
-	s.refreshLocked()
-	blocked := s.doom == nil && s.deps.len() > 0 && s.deps.front().point == s.Done+1
-	if blocked {
-		blocked = !refreshLocked(s.deps.front().on)
-	}
-	switch {
-	case s.tailLocked().Stopped():
-		s.watchdog = false
-	case blocked || s.Done != s.lastDone:
-		s.lastDone, s.lastProgress = s.Done, time.Now()
-	case time.Since(s.lastProgress) >= s.deadline:
-		s.object.ProcessLocked().Fail(fmt.Errorf("was ended because %v finished nothing within its deadline of %v", s, s.deadline))
 	}
 }
 

@@ -34,7 +34,7 @@ type Runtime struct {
 //  2. a lease, then staging's seats or stagers.opening, then the arena's growing
 //  3. Pool.growing, or Kernel.specializing
 //  4. allocation.attaching, or timeline.linking
-//  5. the lock of a supervise.Object, and then Module.globals.mu
+//  5. a supervisor's locks on last attempts and trials, the lock of a supervise.Object, and then Module.globals.mu
 //  6. the lock on calls of a conn.Process
 //  7. mu, the scheduling lock
 //
@@ -101,8 +101,8 @@ func Open(ctx context.Context, opts Options) (*Runtime, error) {
 }
 
 func (o Options) withDefaults() (_ Options, err error) {
-	if o.FreezeTimeout < 0 || o.MaxRestarts < 0 || o.IdleExit < 0 {
-		return o, check.Invalid("FreezeTimeout, MaxRestarts and IdleExit cannot be negative")
+	if o.FreezeTimeout < 0 || o.CallTimeout < 0 || o.MaxRestarts < 0 || o.IdleExit < 0 {
+		return o, check.Invalid("FreezeTimeout, CallTimeout, MaxRestarts and IdleExit cannot be negative")
 	}
 	o.FreezeTimeout = max(cmp.Or(o.FreezeTimeout, 10*time.Second), 20*time.Millisecond)
 	o.MaxRestarts = cmp.Or(o.MaxRestarts, 5)

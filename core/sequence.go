@@ -115,7 +115,7 @@ func (d *device) NewSequence(ctx context.Context, steps ...Step) (*Sequence, err
 	}
 	return sched.Detach(ctx, d.rt.mu, func() (q *Sequence, err error) {
 		q = &Sequence{dev: d, codes: set[*code]{}, blocks: set[*block]{}, images: set[*pixels]{}}
-		q.object.Create = q.recordIn
+		q.object.Create, q.object.Name = q.recordIn, fmt.Sprintf("a sequence of %d steps", len(steps))
 		err = q.build(steps)
 		if err == nil {
 			err = q.object.Open(&d.object)

@@ -21,6 +21,8 @@ type device struct {
 	// clockOffset turns the device's stamps into shm.Now; nil until measured.
 	clockOffset atomic.Pointer[int64]
 
+	submissions atomic.Uint64 // how many its driver has taken, from all streams
+
 	cacheMu sync.Mutex // held from an invalidate to its flush
 
 	zeroer *zeroer

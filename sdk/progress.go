@@ -10,7 +10,10 @@ import (
 
 // submission ends with a point. A command that needs several submissions
 // leaves all but its last at the point before it.
-type submission struct{ ticket, point uint64 }
+type submission struct {
+	ticket, point uint64
+	behind, place uint64 // as on the timeline
+}
 
 func (w *worker) unsubmitted() bool { return w.dirty || w.point > w.submitted || w.backlog.len() > 0 }
 
@@ -51,7 +54,10 @@ func (w *worker) submitToDriver(signals bool) {
 	if err := w.async.Submit(w.ticket); err != nil {
 		w.lose(err)
 	}
-	w.submissions = append(w.submissions, submission{w.ticket, w.point})
+	w.submissions = append(w.submissions, submission{w.ticket, w.point, w.behind, w.device.submissions.Add(1)})
+	if len(w.submissions) == 1 {
+		w.publishPlace()
+	}
 	if leading {
 		w.leads.add(lead{ticket: w.ticket, after: w.submitted, point: w.point})
 	}
@@ -73,7 +79,10 @@ func (w *worker) poll() bool {
 		for ; n < len(w.submissions) && w.submissions[n].ticket <= ticket; n++ {
 			w.finished = w.submissions[n].point
 		}
-		w.submissions = slices.Delete(w.submissions, 0, n)
+		if n > 0 {
+			w.submissions = slices.Delete(w.submissions, 0, n)
+			w.publishPlace()
+		}
 		w.leads.dropFinished(ticket)
 	}
 	point := min(w.finished, w.passGates(), w.ceiling)

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gpuhost/gpuhost/internal/ring"
 	"github.com/gpuhost/gpuhost/internal/spin"
 )
 
@@ -132,6 +133,9 @@ func (t *thread) look() (moved bool) {
 		progressed, runnable := w.ready()
 		t.solo = runnable && w.seat.blocks && !w.closing.Load()
 		refused := t.solo && !t.takeSoloist()
+		if refused {
+			w.timeline.Behind.Store(ring.NoThread)
+		}
 		runnable = runnable && !refused
 		moved = moved || progressed || runnable
 		// A lone stream is likely to have the next command too, and the bell would only delay that.

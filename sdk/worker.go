@@ -49,6 +49,7 @@ type worker struct {
 	dirty       bool         // the queue has commands that are not submitted
 	ticket      uint64       // names submissions to the driver
 	submissions []submission // those that are unfinished
+	behind      uint64       // the device's submissions when the next one began
 	awaited     gate         // the wait that holds later commands up, if it has a producer
 	gates       []gate
 	leads       leads
@@ -141,6 +142,7 @@ func (w *worker) advance() (closed bool) {
 	if w.stopping() {
 		return w.stop()
 	}
+	w.beginWork()
 	if w.awaited.producer != nil {
 		w.pass()
 	}

@@ -81,6 +81,7 @@ func TestVersion1IsKept(t *testing.T) {
 	r.Add("flags: watched abort", Watched, Abort)
 	r.Add("timeline: completed failure submitted epoch length text size",
 		completedOffset, failureOffset, submittedOffset, epochOffset, textSizeOffset, textOffset, TimelineSize)
+	r.Add("timeline: behind place; no thread", behindOffset, placeOffset, NoThread)
 	r.Add("terms: offset follows bell shift; idle: asleep armed", termsOffset, termFollows, termBell, termBellShift, asleep, armed)
 	r.Add("doorbell: summary bells asleep count size", summaryOffset, bellsOffset, asleepOffset, Bells, DoorbellSize)
 	r.Check(t, "testdata/v1.txt")

@@ -2,6 +2,7 @@ package ring
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"sync/atomic"
 	"time"
@@ -17,12 +18,17 @@ const (
 	deviceWaitsOffset = 16  // u32: waits for shared semaphores that went to the device, less those that the host has counted
 	submittedOffset   = 128 // u64
 	epochOffset       = 136 // u32 futex: changes when watchers should look again
+	behindOffset      = 192 // u64
+	placeOffset       = 200 // u64
 	textSizeOffset    = 256 // u32
 	textOffset        = 260
 
 	// TimelineSize is the size of a timeline's memfd.
 	TimelineSize = 4096
 )
+
+// NoThread in Behind says that the stream waits for a thread of its plugin.
+const NoThread uint64 = math.MaxUint64
 
 // Timeline is a stream's progress. Its plugin writes it, and the host does once
 // that plugin is dead. Other plugins map it read-only.
@@ -34,7 +40,10 @@ type Timeline struct {
 	// Completed is the last point whose work has succeeded.
 	Completed *atomic.Uint64
 	// Submitted is the last point whose work is with the driver.
-	Submitted      *atomic.Uint64
+	Submitted *atomic.Uint64
+	// Place numbers the oldest unfinished submission among those of the device, or is 0.
+	// Behind is how many there had been when the oldest unfinished work began, or NoThread.
+	Place, Behind  *atomic.Uint64
 	failure, epoch *atomic.Uint32
 }
 
@@ -47,6 +56,7 @@ func OpenTimeline(f *os.File, readOnly bool) (*Timeline, error) {
 	return &Timeline{
 		mem:       mem,
 		Completed: shm.Uint64(mem, completedOffset), Submitted: shm.Uint64(mem, submittedOffset),
+		Place: shm.Uint64(mem, placeOffset), Behind: shm.Uint64(mem, behindOffset),
 		failure: shm.Uint32(mem, failureOffset), epoch: shm.Uint32(mem, epochOffset),
 	}, nil
 }
@@ -82,6 +92,8 @@ func (t *Timeline) Fail(code wire.Code, text string) {
 func (t *Timeline) Restore(completed, submitted uint64) {
 	t.Completed.Store(completed)
 	t.Submitted.Store(submitted)
+	t.Place.Store(0)
+	t.Behind.Store(0)
 	t.failure.Store(0)
 	t.Wake()
 }

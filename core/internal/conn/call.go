@@ -48,12 +48,18 @@ func (p *Process) call(exchange func(*call) error) error {
 
 func (p *Process) callLocked(exchange func(*call) error) error {
 	c := &call{Context: p.ctx, PluginClient: p.rpc, process: p}
+	p.clocks.start(c)
 	err := exchange(c)
+	hung := p.clocks.stop(c)
 	for _, tag := range c.expected {
 		p.files.Drop(tag)
 	}
 	if err == nil {
 		return nil
+	}
+	if hung {
+		<-p.Failed() // The error may be quicker than the end that the limit has brought about.
+		return fmt.Errorf("%w: %w", ErrHung, p.Lost())
 	}
 	if s, fromRPC := status.FromError(err); fromRPC {
 		err = wire.FromStatus(err)

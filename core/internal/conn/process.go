@@ -36,7 +36,8 @@ type Spec struct {
 	Logger hclog.Logger
 	// FreezeTimeout limits the handshake and a run of missed heartbeats.
 	FreezeTimeout time.Duration
-	// Debug makes the plugin wait for a debugger, and lifts that limit.
+	Limits        Limits
+	// Debug makes the plugin wait for a debugger, and lifts all limits.
 	Debug bool
 	// OnWake is told which stream's timeline has moved. It must not block.
 	OnWake func(stream wire.ID)
@@ -57,6 +58,7 @@ type Process struct {
 	files   fdchan.Mailbox
 	tags    atomic.Uint64
 	tasks   sync.WaitGroup
+	clocks  clocks
 	calls   sync.RWMutex  // held for reading by every call, so that Shutdown runs alone
 	threads room.Quota    // of the calls
 	turns   chan struct{} // has an element for each call beyond that
@@ -75,8 +77,6 @@ const (
 	// minStartTimeout allows for a large file on a slow disk.
 	minStartTimeout = 10 * time.Second
 	debugTimeout    = 24 * time.Hour
-	// driverPatience is how many of those a driver gets for one step of its start.
-	driverPatience = 6
 	// maxTurns is how many calls can run beyond their quota of threads.
 	maxTurns = 8
 )
@@ -119,6 +119,7 @@ func Start(ctx context.Context, spec Spec) (*Process, error) {
 	}
 	if !spec.Debug {
 		p.tasks.Go(p.heartbeat)
+		p.tasks.Go(p.limitCalls)
 	}
 	return p, nil
 }
@@ -205,13 +206,6 @@ func (p *Process) heartbeat() {
 		cancel()
 	}
 	p.Fail(fmt.Errorf("froze: no heartbeat for %v", p.spec.FreezeTimeout))
-}
-
-// Limit fails the process unless stop is called in time. The heartbeat does not
-// notice a driver call that hangs, and at start-up no caller can give up on it.
-func (p *Process) Limit(what string) (stop func() bool) {
-	limit := driverPatience * p.startTimeout()
-	return time.AfterFunc(limit, func() { p.Fail(fmt.Errorf("did not finish %s within %v", what, limit)) }).Stop
 }
 
 // Fail kills the process. The first cause stands; it reads as the end of a

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/gpuhost/gpuhost/core/internal/conn"
@@ -74,6 +75,9 @@ type Backend struct {
 	mu     *sched.Lock
 	client Client
 
+	lastAttempt sync.Mutex    // held by a call whose earlier attempts all died
+	trials      chan struct{} // has an element for each trial that is running
+
 	// Guarded by mu.
 	status  Status
 	changed sched.Change
@@ -82,6 +86,7 @@ type Backend struct {
 	err     error     // why it is absent or failed
 	retryAt time.Time // when a call may try again after err
 	faultAt time.Time
+	faulted bool                // the next process takes over after a fault
 	opened  map[int]driver.UUID // the devices that every process must have, by index
 	ids     wire.IDs
 	eager   map[*Object]struct{} // what a new process gets before it is ready
@@ -92,10 +97,12 @@ type Backend struct {
 // Process is one incarnation of a plugin.
 type Process struct {
 	*conn.Process
-	born time.Time
+	born    time.Time
+	onTrial bool // it serves nobody, so it may be given suspects
 
 	// Guarded by the scheduling lock.
 	excused  bool            // its death is no part of a crash loop
+	accuses  bool            // it failed while it was making an object
 	cleaning <-chan struct{} // closed after the last teardown that it got as a spare
 }
 
@@ -105,7 +112,7 @@ func (p *Process) ExcuseLocked() { p.excused = true }
 // New returns an idle backend.
 func New(cfg Config, mu *sched.Lock, client Client) *Backend {
 	return &Backend{
-		Config: cfg, mu: mu, client: client,
+		Config: cfg, mu: mu, client: client, trials: make(chan struct{}, maxTrials),
 		status: Status{State: Idle}, opened: map[int]driver.UUID{}, eager: map[*Object]struct{}{},
 	}
 }
@@ -134,7 +141,7 @@ func (b *Backend) NoticeFailureLocked() {
 		b.status.State, b.status.Reason = Idle, ""
 		return
 	}
-	b.status.State, b.status.Reason = Restarting, p.Explain().Error()
+	b.status.State, b.status.Reason, b.faulted = Restarting, p.Explain().Error(), true
 	b.announceLocked()
 }
 
@@ -171,6 +178,11 @@ func (b *Backend) withProcess(fn func(*Process) error) (err error) {
 	b.mu.Do(func() { b.users++ })
 	defer b.mu.Do(func() { b.users-- })
 	for attempt := range Attempts {
+		if attempt == Attempts-1 {
+			// Calls that have died together twice go on one at a time, so that only the guilty one fails.
+			b.lastAttempt.Lock()
+			defer b.lastAttempt.Unlock()
+		}
 		var p *Process
 		if p, err = b.Start(); err != nil {
 			return err
@@ -184,8 +196,9 @@ func (b *Backend) withProcess(fn func(*Process) error) (err error) {
 			b.mu.Do(p.ExcuseLocked)
 			return err
 		}
+		hung := errors.Is(err, conn.ErrHung)
 		err = p.awaitCause()
-		if errors.Is(err, conn.ErrRejected) {
+		if hung || errors.Is(err, conn.ErrRejected) {
 			break
 		}
 	}

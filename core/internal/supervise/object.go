@@ -27,8 +27,14 @@ type Object struct {
 	Create func(p *Process, oldAddress uint64) (uint64, error)
 	// Internal objects are the runtime's own and keep no idle plugin running.
 	Internal bool
+	// Name is what an error calls the object, such as "the module scale.cu".
+	Name string
+	// Code says that making the object runs or compiles the caller's code, and that
+	// even the first Create may be for a process that is then thrown away.
+	Code bool
 
 	backend *Backend
+	suspicion
 
 	mu        sync.Mutex // guards the next three
 	homes     []*home
@@ -126,10 +132,10 @@ func (o *Object) createIn(p *Process) (address uint64, err error) {
 	o.homes = append(slices.DeleteFunc(o.homes, func(h *home) bool { return h.Cause() != nil }), h)
 	if o.mirrored { // A slow spare must not hold up the ready process.
 		o.mu.Unlock()
-		o.settleIn(h)
+		o.settleIn(h, len(o.Needs) > 0) // A device that does not open is its backend's failure.
 		o.mu.Lock()
 	} else {
-		o.settleIn(h)
+		o.settleIn(h, o.Code)
 	}
 	if h.err != nil {
 		o.homes = slices.DeleteFunc(o.homes, func(other *home) bool { return other == h })
@@ -137,14 +143,22 @@ func (o *Object) createIn(p *Process) (address uint64, err error) {
 	return h.address, h.err
 }
 
-func (o *Object) settleIn(h *home) {
+func (o *Object) settleIn(h *home, canBeTried bool) {
 	defer close(h.settled)
 	if h.Cause() != nil {
 		h.err = h.Lost()
 		return
 	}
-	o.backend.mu.Do(func() { h.address = o.address })
+	var suspect bool
+	o.backend.mu.Do(func() { h.address, suspect = o.address, o.suspect })
+	if suspect && !h.onTrial {
+		h.err = suspectError{o}
+		return
+	}
 	h.address, h.err = o.Create(h.Process, h.address)
+	if h.err != nil && h.Cause() != nil && canBeTried && !h.onTrial {
+		o.backend.mu.Do(func() { o.accuseLocked(h.Process, h.err) })
+	}
 }
 
 // adoptLocked records where the object now is.
@@ -162,7 +176,7 @@ func (o *Object) Ensure() error { return o.With(func(*Process) error { return ni
 func (o *Object) With(calls func(*Process) error) error {
 	b := o.backend
 	return b.withProcess(func(p *Process) error {
-		address, err := o.createIn(p)
+		address, err := o.createOrTryIn(p)
 		if err != nil {
 			return err
 		}

@@ -24,6 +24,8 @@ const (
 	retryAfter = 10 * time.Second
 	// restoreParallel is how many objects are restored at a time.
 	restoreParallel = 4
+	// maxPoisoned is how many processes may die of objects while they count as one restart.
+	maxPoisoned = 16
 )
 
 // prepared is a process, and the addresses of the objects that it has been given.
@@ -47,17 +49,21 @@ func (b *Backend) supervise() {
 		}
 		p, err = b.replace(p.Process, &crashes)
 	}
+	short := errors.Is(err, wire.ErrOutOfFDs) && shortOfFDs()
 	b.giveUp(err)
+	if short {
+		cancel() // The next supervisor keeps a spare of its own.
+		b.startOnceFDsAreFree(err)
+	}
 }
 
 // launch starts a process and checks that it has the devices that are open.
 func (b *Backend) launch() (*Process, error) {
 	started, err := conn.Start(b.mu.Context, b.Spec)
 	if err != nil {
-		return nil, err
+		return nil, blameFDs(err)
 	}
 	p := &Process{Process: started, born: time.Now()}
-	defer p.Limit("listing its devices")()
 	infos, err := p.Devices()
 	if err == nil {
 		b.mu.Do(func() { err = b.adoptDevicesLocked(infos) })
@@ -100,7 +106,7 @@ func (b *Backend) dispose(p *Process) {
 }
 
 // restore gives a process the backend's devices, memory, modules, kernels and
-// sequences. An object that is refused now is tried again, and reports why, at its next use.
+// sequences. An object that is refused now, or is a suspect, is tried again, and reports why, at its next use.
 func (b *Backend) restore(p *Process) prepared {
 	var objects []*Object
 	b.mu.Do(func() { objects = slices.Collect(maps.Keys(b.eager)) })
@@ -109,7 +115,6 @@ func (b *Backend) restore(p *Process) prepared {
 	group.SetLimit(restoreParallel)
 	for _, o := range objects {
 		group.Go(func() error {
-			defer p.Limit("restoring an object")()
 			address, err := o.createIn(p)
 			if err == nil {
 				b.mu.Do(func() { result.addresses[o] = address })
@@ -123,19 +128,33 @@ func (b *Backend) restore(p *Process) prepared {
 	return result
 }
 
-// bringUp prepares the spare, or else a new process.
+// bringUp prepares the spare, or else a new process. If that dies of an object, the next one does without it.
 func (b *Backend) bringUp() (result prepared, err error) {
-	p := b.takeSpare()
-	if p == nil {
-		if p, err = b.launch(); err != nil {
-			return result, err
+	for range maxPoisoned {
+		p := b.takeSpare()
+		if p == nil {
+			if p, err = b.launch(); err != nil {
+				return prepared{}, err
+			}
 		}
+		result = b.restore(p)
+		cause := p.Cause()
+		if cause == nil {
+			return result, nil
+		}
+		err = b.discard(p, cause)
+		if !b.diedOfObject(p) {
+			break
+		}
+		b.Logger.Warn("a process failed while it was given an object", "cause", err.Error())
 	}
-	result = b.restore(p)
-	if cause := p.Cause(); cause != nil {
-		return prepared{}, b.discard(p, cause)
-	}
-	return result, nil
+	return prepared{}, err
+}
+
+func (b *Backend) diedOfObject(p *Process) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return p.accuses && !b.mu.ClosedLocked()
 }
 
 func (b *Backend) install(p prepared) {
@@ -144,7 +163,8 @@ func (b *Backend) install(p prepared) {
 	for o, address := range p.addresses {
 		o.adoptLocked(p.Process, address)
 	}
-	if b.status.State == Restarting {
+	if b.faulted {
+		b.faulted = false
 		b.status.Restarts++
 		b.status.LastRecovery = time.Since(b.faultAt)
 	}
@@ -243,9 +263,12 @@ func (b *Backend) restart(old *Process, crashes *int) (p prepared, err error) {
 			return p, nil
 		}
 	}
-	if err == nil {
+	switch {
+	case err == nil:
 		old.awaitReap()
 		err = old.Explain()
+	case errors.Is(err, wire.ErrOutOfFDs):
+		return p, fmt.Errorf("no process could take over: %w", err)
 	}
 	return p, fmt.Errorf("it failed again after each of %d restarts; the last time, %s", *crashes, Reason(err))
 }

@@ -27,7 +27,7 @@ func (b *Backend) keepSpare(ctx context.Context) {
 		if !taken {
 			_ = b.discard(p, sched.ErrRuntimeClosed) // Nobody waits for a spare, so nobody is told why it went.
 		}
-		if taken || time.Since(p.born) > stableAfter {
+		if taken || b.diedOfObject(p) || time.Since(p.born) > stableAfter {
 			failures = 0
 		}
 	}

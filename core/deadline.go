@@ -93,7 +93,7 @@ func (w *watchdog) enforceLocked() {
 
 // awaitsInputLocked reports whether the stream's oldest command is a wait that is not over.
 func (s *stream) awaitsInputLocked() bool {
-	if s.deps.len() == 0 || s.deps.front().point != s.Done+1 {
+	if s.doom != nil || s.deps.len() == 0 || s.deps.front().point != s.Done+1 {
 		return false
 	}
 	return !refreshLocked(s.deps.front().on)

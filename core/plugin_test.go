@@ -25,6 +25,8 @@ const (
 	refuseValue = 0xEE // the fill returns an error
 	stickyValue = 0xDD // the fill loses the device
 	fatalSize   = 77 << 16
+	slowSize    = 79 << 16
+	poisonSize  = 78 << 16 // it can be allocated, but an import of it crashes
 )
 
 func TestMain(m *testing.M) {
@@ -41,6 +43,13 @@ func (s switches) on(name string) bool {
 	return err == nil
 }
 
+// holdWhile sleeps while a switch is on, too deeply to look like work.
+func (s switches) holdWhile(name string) {
+	for s.on(name) {
+		time.Sleep(20 * time.Millisecond)
+	}
+}
+
 type steered struct {
 	driver.Backend
 	switches
@@ -51,6 +60,7 @@ func (b steered) Devices() ([]driver.DeviceInfo, error) {
 	if b.on("crash-at-start") {
 		panic("told to crash")
 	}
+	b.holdWhile("hold-start")
 	infos, err := b.Backend.Devices()
 	if b.mode == "isolated" {
 		infos[0].UUID[0]++
@@ -66,6 +76,7 @@ type cpuDevice interface {
 }
 
 func (b steered) Open(index int) (driver.Device, error) {
+	b.holdWhile("hold-open")
 	d, err := b.Backend.Open(index)
 	if err != nil {
 		return nil, err
@@ -103,10 +114,15 @@ type stubborn struct {
 func (stubborn) Free() error { return errors.New("the driver says no") }
 
 func (d *steeredDevice) Alloc(r driver.AllocRequest) (driver.Memory, error) {
-	for d.backend.on("hold-alloc") {
-		time.Sleep(time.Millisecond)
+	d.backend.holdWhile("hold-alloc")
+	for d.backend.on("busy-alloc") {
+		continue
+	}
+	if r.Size == slowSize {
+		time.Sleep(300 * time.Millisecond)
 	}
 	if r.Size == fatalSize {
+		time.Sleep(20 * time.Millisecond) // so that other calls have begun
 		panic("the driver crashes on this size")
 	}
 	m, err := d.cpuDevice.Alloc(r)
@@ -117,6 +133,9 @@ func (d *steeredDevice) Alloc(r driver.AllocRequest) (driver.Memory, error) {
 }
 
 func (d *steeredDevice) Register(pages []byte, opts driver.ImportOptions) (driver.Memory, error) {
+	if len(pages) == poisonSize {
+		panic("the driver crashes on this import")
+	}
 	if d.backend.on("refuse-import") {
 		return nil, driver.ErrOutOfMemory
 	}
@@ -164,6 +183,7 @@ func (q steeredQueue) Fill(dst driver.Range, value byte) error {
 	case stickyValue:
 		return fmt.Errorf("%w: illegal address", driver.ErrDeviceLost)
 	case holdValue:
+		_ = os.WriteFile(filepath.Join(string(q.switches), "holding"), nil, 0o600) // The folder may be gone.
 		for !q.on("open") {
 			time.Sleep(time.Millisecond)
 		}

@@ -45,9 +45,17 @@ const outputGrace = 200 * time.Millisecond
 // others from its parent or from C code.
 func closeStrayFDs(cmd *exec.Cmd) {
 	entries, _ := os.ReadDir("/proc/self/fd")
+	limit := unix.Rlimit{Cur: unix.RLIM_INFINITY}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
 	for _, e := range entries {
 		fd, _ := strconv.Atoi(e.Name())
 		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
+			// Go's fork needs a few numbers beyond the padding, which a lowered limit may not leave.
+			const beyond = 16
+			if uint64(fd+beyond) > limit.Cur {
+				unix.CloseOnExec(fd)
+				continue
+			}
 			for len(cmd.ExtraFiles) <= fd-wire.ChannelFD {
 				cmd.ExtraFiles = append(cmd.ExtraFiles, nil)
 			}

@@ -86,7 +86,8 @@ func (w *watchdog) lookLocked() *supervise.Process {
 func (w *watchdog) enforceLocked() {
 	s := w.stream
 	s.refreshLocked()
-	if s.Done == w.done && s.Err == nil {
+	beingFreed := s.doom != nil && w.stalled-s.deadline < releaseGrace
+	if s.Done == w.done && s.Err == nil && !beingFreed {
 		s.object.ProcessLocked().Fail(fmt.Errorf("was ended because %v finished nothing within its deadline of %v", s, s.deadline))
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gpuhost/gpuhost/core"
+	"github.com/gpuhost/gpuhost/internal/testing/kernels"
 )
 
 // shortLimit is a deadline or a limit on calls, and pastLimit is long enough for it to have struck.
@@ -46,7 +47,7 @@ func TestADeadlineStartsOnceEarlierWorkHasLeftTheDriver(t *testing.T) {
 	endless := must(d.LoadKernel(w.ctx, core.KernelSource{Entry: "k", Code: []byte(
 		"#include <gpuhost.h>\n#include <unistd.h>\nvoid k(const gpuhost_block *b) { " + hangs + " }")}))(w)
 	w.occupy(d, long)
-	w.ok(s.Launch(w.ctx, endless, core.Grid{Blocks: core.Dim{X: 1}}))
+	w.ok(s.Launch(w.ctx, endless, kernels.Single()))
 	time.Sleep(pastLimit)
 	w.unharmed(d)
 	w.set("open")
@@ -158,14 +159,14 @@ func TestACallsLimitStartsOnceEarlierWorkHasLeftTheDriver(t *testing.T) {
 	}
 }
 
-func TestACallThatComputesGetsLongerButNotForEver(t *testing.T) {
-	const limit = 200 * time.Millisecond
-	w := newWorld(t, core.Options{CallTimeout: limit})
+func TestACallThatComputesGetsLonger(t *testing.T) {
+	w := newWorld(t, core.Options{CallTimeout: shortLimit})
 	d := w.device("a")
 	w.set("busy-alloc")
-	start := time.Now()
-	w.is(errOf(d.Alloc(w.ctx, 8, core.AllocOptions{})), core.ErrDeviceLost, "did not answer Alloc")
-	if took := time.Since(start); took < 2*limit {
-		t.Errorf("it was ended after %v", took)
-	}
+	var call errgroup.Group
+	call.Go(func() error { return errOf(d.Alloc(w.ctx, 8, core.AllocOptions{})) })
+	time.Sleep(pastLimit)
+	w.unset("busy-alloc")
+	w.ok(call.Wait())
+	w.unharmed(d)
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpuhost/gpuhost/core"
+	"github.com/gpuhost/gpuhost/internal/testing/kernels"
 	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 )
 
@@ -52,7 +53,7 @@ void k(const gpuhost_block *b) {}`, filepath.Join(w.dir, name), statement)
 }
 
 func (w *world) runs(s core.Stream, k *core.Kernel) error {
-	if err := s.Launch(w.ctx, k, core.Grid{Blocks: core.Dim{X: 1}}); err != nil {
+	if err := s.Launch(w.ctx, k, kernels.Single()); err != nil {
 		return err
 	}
 	return s.Sync(w.ctx)
@@ -78,14 +79,14 @@ func TestAKernelThatHarmsItsPluginWhenRestoredFailsAlone(t *testing.T) {
 			}
 			w.set("bad")
 			if c.backend == "spare" { // Only the next spare meets the poison.
-				w.holds(kept, 7)
 				w.kill(c.backend)
+				w.holds(kept, 7)
 				w.eventually("a warm spare", func() bool { return d.Status().SparePID != 0 })
 			}
 			for range 2 {
 				w.kill(c.backend)
 				pid := d.Status().PID
-				w.is(w.runs(s, bad), core.ErrDeviceLost, "the module bad.c", c.cause)
+				w.is(w.runs(s, bad), core.ErrDeviceLost, "bad.c brings its plugin down", c.cause)
 				w.ok(w.runs(s, good))
 				w.holds(kept, 7)
 				if now := d.Status(); now.PID != pid {

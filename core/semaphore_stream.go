@@ -14,11 +14,11 @@ import (
 
 // semaphoreUses is what a stream has pending on semaphores. It is guarded by rt.mu.
 type semaphoreUses struct {
-	signals   fifo[pendingSignal] // the first may have succeeded since
-	lastWait  uint64              // the point of the last wait
-	guarded   bool                // guardWaits is running
-	heldAt    uint64              // the point of the wait that last held the stream
-	heldSince time.Time
+	signals  fifo[pendingSignal] // the first may have succeeded since
+	lastWait uint64              // the point of the last wait
+	guarded  bool                // guardWaits is running
+	heldAt   uint64              // the point of the wait that last held the stream
+	heldFor  time.Duration       // in ticks of guardWaits, of which a suspension is only one
 }
 
 type pendingSignal struct {
@@ -108,7 +108,9 @@ func (s *stream) abandonVainWaitLocked() {
 		return
 	}
 	if uses.heldAt != wait.point {
-		uses.heldAt, uses.heldSince = wait.point, time.Now()
+		uses.heldAt, uses.heldFor = wait.point, 0
+	} else {
+		uses.heldFor += semaphoreInterval
 	}
 	sem.inspectLocked()
 	var cause error
@@ -121,13 +123,12 @@ func (s *stream) abandonVainWaitLocked() {
 		cause = errStreamClosed
 	case sem.closed:
 		cause = errSemaphoreClosed
-	case s.deadline > 0 && time.Since(uses.heldSince) >= s.deadline:
+	case s.deadline > 0 && uses.heldFor >= s.deadline:
 		cause = check.Errorf(os.ErrDeadlineExceeded, "it was still at %d after the stream's deadline of %v", sem.timeline.Done, s.deadline)
 	default:
 		return
 	}
 	s.doom = sem.waitError(wait.on.Point, cause)
-	s.lastProgress = time.Now().Add(releaseGrace)
 	s.ring.Set(ring.Abort)
 	sem.page.Wake()
 }

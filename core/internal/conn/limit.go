@@ -4,15 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc"
 
+	"github.com/gpuhost/gpuhost/internal/room"
 	"github.com/gpuhost/gpuhost/internal/wire/pb"
 )
 
@@ -171,21 +169,10 @@ func (p *Process) ConfirmAwake(due time.Time, interval time.Duration) bool {
 // effort is what a process has done so far.
 type effort struct {
 	cpu    time.Duration
-	faults uint64 // those that read from a disk
+	faults uint64
 }
 
-// readEffort returns nothing for a process that it cannot look at.
 func readEffort(pid int) effort {
-	// The fields of proc_pid_stat(5), counted from the one after the name.
-	const majorFaults, userTime, systemTime, clockTick = 9, 11, 12, 10 * time.Millisecond
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-	if len(fields) <= systemTime {
-		return effort{}
-	}
-	number := func(i int) uint64 {
-		n, _ := strconv.ParseUint(fields[i], 10, 64) // The kernel wrote it.
-		return n
-	}
-	return effort{time.Duration(number(userTime)+number(systemTime)) * clockTick, number(majorFaults)}
+	cpu, _ := room.ProcessorTime(pid) // A process that has gone does nothing.
+	return effort{cpu, room.MajorFaults(pid)}
 }

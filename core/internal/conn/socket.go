@@ -54,7 +54,7 @@ func (p *Process) config(folder string) *plugin.ClientConfig {
 			grpc.WithIdleTimeout(0),
 			// A window that adapts is measured by a ping after each message, which wakes both processes once more.
 			grpc.WithStaticStreamWindowSize(wire.MaxMessage), grpc.WithStaticConnWindowSize(wire.MaxMessage),
-			grpc.WithChainUnaryInterceptor(p.countCompiles),
+			grpc.WithChainUnaryInterceptor(nameCall, p.countCompiles),
 		},
 	}
 	if folder == "" {

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/gpuhost/gpuhost/internal/room"
 )
 
 const (
@@ -207,4 +209,4 @@ func (b *baseline) check(context.Context) error {
 	return err
 }
 
-func (b *baseline) cpuTime() (time.Duration, error) { return processorTime(b.cmd.Process.Pid) }
+func (b *baseline) cpuTime() (time.Duration, error) { return room.ProcessorTime(b.cmd.Process.Pid) }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gpuhost/gpuhost/core"
+	"github.com/gpuhost/gpuhost/internal/room"
 )
 
 // trial is one row while it runs. It owns all that the row opens.
@@ -133,5 +134,5 @@ func (o *ourSide) cpuTime() (time.Duration, error) {
 			pids = append(pids, status.PID)
 		}
 	}
-	return processorTime(pids...)
+	return room.ProcessorTime(pids...)
 }

@@ -9,7 +9,7 @@ BIN ?= bin
 BUILD = CGO_ENABLED=0 $(GO) build $(BUILDFLAGS)
 BASELINE := $(wildcard cmd/host/internal/bench/baseline/*)
 
-.PHONY: build binaries examples demo test chaos compat lint cross install bundle check-rocm6 check-kubernetes pins clean
+.PHONY: build binaries examples demo test chaos compat lint cross install bundle check-rocm6 check-rocm7 check-radv check-kubernetes pins clean
 
 build: binaries $(BIN)/gpuhostbaseline
 
@@ -66,6 +66,30 @@ check-rocm6: .tools/rocm
 
 .tools/rocm:
 	micromamba create -q -y -p $(abspath $@) -c conda-forge hip-runtime-amd=6.3.3
+
+# Runs a test against libraries of Debian unstable, unpacked in the first prerequisite, with that C library.
+UNPACKED = $(abspath $<)/usr/lib/x86_64-linux-gnu
+LOADER = $(UNPACKED)/ld-linux-x86-64.so.2 --library-path $(UNPACKED)
+
+# The same against Debian's HIP 7 library and headers.
+check-rocm7: .tools/hip7
+	GPUHOST_REQUIRE=hip-runtime GPUHOST_HIP_LIBRARY=$(UNPACKED)/libamdhip64.so.7 ROCM_PATH=$(abspath $<)/usr \
+		$(GO) test -count=1 -v -exec '$(LOADER)' -run 'TestReal|TestABIOfHIP' ./plugins/hip/internal/hip ./sdk/cudalike
+
+.tools/hip7:
+	scripts/debian-unpack.sh $@ -t experimental libamdhip64-7 libamdhip64-dev libhiprtc7
+
+# Has the real RADV compile every shader for GPUs that Mesa's drm-shim pretends to be. No work runs.
+check-radv: .tools/radv
+	for gpu in navi31 gfx1201; do \
+		AMDGPU_GPU_ID=$$gpu GPUHOST_REQUIRE=vulkan,radv MESA_SHADER_CACHE_DISABLE=true \
+		VK_DRIVER_FILES=$(abspath $<)/usr/share/vulkan/icd.d/radeon_icd.json \
+		$(GO) test -count=1 -v -exec '$(LOADER) --preload $(UNPACKED)/libamdgpu_noop_drm_shim.so' \
+			-run TestRealRADV ./plugins/vulkan/internal/backend || exit; \
+	done
+
+.tools/radv:
+	scripts/debian-unpack.sh $@ mesa-vulkan-drivers mesa-drm-shim libvulkan1
 
 # Has a real API server, started on loopback, accept the manifests in deploy/kubernetes.
 KUBE ?= .tools/kube

@@ -18,10 +18,15 @@ try() {
 	timeout -k 5 "$limit" "$@" || failed="$failed $part"
 }
 
-[ $# -gt 0 ] || set -- conform demo backends integration operations chaos restart bench http safetensors pytorch transformers llama
+[ $# -gt 0 ] || set -- probes conform demo backends integration operations chaos restart bench http safetensors pytorch transformers llama
 for part; do
 	limit=180
 	case $part in
+	probes) # No probe may cost these drivers anything, and they need no TMPDIR.
+		try env TMPDIR=/nowhere gpuhost doctor
+		try sh -c 'gpuhost devices --json >devices.json && grep -q "\"id\":\"cuda:0\"" devices.json &&
+			! grep -oE "\"fallbacks\":.{1,400}|\"max_allocation\":[0-9]+" devices.json'
+		;;
 	conform)
 		try gpuhost doctor
 		try gpuhost conform cuda

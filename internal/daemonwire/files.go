@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpuhost/gpuhost/core"
+	"github.com/gpuhost/gpuhost/internal/rights"
 )
 
 // maxRights is how many descriptors one sendmsg can carry.
@@ -75,13 +76,7 @@ func (r *fileReader) Read(p []byte) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	messages, _ := unix.ParseSocketControlMessage(r.control[:controlSize]) // The kernel wrote these.
-	for i := range messages {
-		fds, _ := unix.ParseUnixRights(&messages[i])
-		for _, fd := range fds {
-			r.files = append(r.files, os.NewFile(uintptr(fd), "memory of a set"))
-		}
-	}
+	r.files = append(r.files, rights.Files(r.control[:controlSize], "memory of a set")...)
 	if flags&unix.MSG_CTRUNC != 0 {
 		return 0, Errorf(core.ErrOutOfFDs, "this process has no room for the set's descriptors")
 	}

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gpuhost/gpuhost/internal/rights"
 	"github.com/gpuhost/gpuhost/internal/shm"
 	"github.com/gpuhost/gpuhost/internal/wire"
 )
@@ -109,7 +110,7 @@ func (c *Conn) Receive() (Message, error) {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return Message{}, err
 	}
-	files := parseFiles(c.oob[:oobn])
+	files := rights.Files(c.oob[:oobn], "received descriptor")
 	if n == 0 && len(files) == 0 {
 		return Message{}, io.EOF
 	}
@@ -124,17 +125,6 @@ func (c *Conn) Receive() (Message, error) {
 		m.File = files[0]
 	}
 	return m, nil
-}
-
-func parseFiles(oob []byte) (files []*os.File) {
-	controls, _ := unix.ParseSocketControlMessage(oob) // The kernel wrote these.
-	for i := range controls {
-		fds, _ := unix.ParseUnixRights(&controls[i])
-		for _, fd := range fds {
-			files = append(files, os.NewFile(uintptr(fd), "received descriptor"))
-		}
-	}
-	return files
 }
 
 func parse(b []byte, files, flags int) (Message, error) {

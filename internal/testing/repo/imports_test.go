@@ -20,7 +20,7 @@ type layer struct {
 // layers lists each folder before the one around it. Tests may import anything.
 var layers = []layer{
 	{"cmd/host/internal/bench", []string{"core", "sdk/driver", "internal/testing/kernels"}},
-	{"cmd/host/internal/daemon/keeper", nil},
+	{"cmd/host/internal/daemon/keeper", []string{"internal/rights"}},
 	{"cmd/host/internal/daemon", []string{"cmd/host/internal/daemon", "core", "sdk/driver", "internal", "internal/daemonwire"}},
 	{"cmd/host/internal", []string{"core", "sdk/driver", "internal"}},
 	// The command is also the cpu plugin.
@@ -53,7 +53,7 @@ var layers = []layer{
 	{"integration", nil},
 	{"internal/testing", []string{"core", "sdk", "internal", "internal/testing"}},
 	// Both ends of the daemon's protocol are users of core, and its messages hold core's types.
-	{"internal/daemonwire", []string{"core.", "core/tensor"}},
+	{"internal/daemonwire", []string{"core.", "core/tensor", "internal/rights"}},
 	{"internal", []string{"sdk/driver", "internal"}},
 }
 

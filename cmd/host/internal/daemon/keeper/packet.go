@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuhost/gpuhost/internal/rights"
 )
 
 // Network is the kind of socket at which "gpuhost keep" listens.
@@ -44,13 +46,9 @@ func receive(c *net.UnixConn) (p packet, err error) {
 		return p, err
 	}
 	p.verb, p.argument, _ = strings.Cut(string(text[:n]), " ")
-	messages, _ := unix.ParseSocketControlMessage(control[:controlSize]) // The kernel wrote these.
-	for i := range messages {
-		fds, _ := unix.ParseUnixRights(&messages[i])
-		for _, fd := range fds {
-			p.discard()
-			p.file = os.NewFile(uintptr(fd), p.argument)
-		}
+	for _, file := range rights.Files(control[:controlSize], p.argument) {
+		p.discard()
+		p.file = file
 	}
 	if n == 0 {
 		p.discard()

@@ -11,6 +11,7 @@ import (
 // decoder extends a text by one token after another, whatever becomes of the plugin.
 type decoder struct {
 	*step
+	vocab   int   // how many different tokens there are
 	tokens  []int // the prompt, and all that has been chosen
 	length  int   // how many there will be
 	repeats int   // how often a fault has sent it back
@@ -87,6 +88,9 @@ func (d *decoder) collect(ctx context.Context, position int) error {
 		return nil
 	}
 	token := int(binary.LittleEndian.Uint32(word[:]))
+	if token >= d.vocab {
+		return fmt.Errorf("the device has chosen the token %d, and the model's go from 0 to %d", token, d.vocab-1)
+	}
 	d.tokens = append(d.tokens, token)
 	return d.onToken(token)
 }

@@ -114,6 +114,12 @@ func TestKillsChangeNothing(t *testing.T) {
 	}, "cpu", "vulkan", "cuda", "hip")
 }
 
+func TestThePluginOfADomainIsKilled(t *testing.T) {
+	if figures := small.build().check(t, options{device: "cpu@tenant", killEvery: 2, tokens: 4, spare: true}, 1); !strings.Contains(figures, "; 1 kills") {
+		t.Error(figures)
+	}
+}
+
 // crashWhen makes cpu's attend spoil its position's entry in the cache and then crash, if a condition in C holds.
 func crashWhen(t *testing.T, condition string) {
 	const place = "unsigned head = b->index.x;"
@@ -141,6 +147,17 @@ func TestAStepThatAlwaysCrashesEndsTheRun(t *testing.T) {
 	err := run(testenv.Context(t), options{device: "cpu", model: m.save(t), tokens: 5}, &stdout, &stderr)
 	tokens, _ := m.generate([]int{1}, 2)
 	if !errors.Is(err, core.ErrDeviceLost) || !strings.Contains(err.Error(), "position 2: the work failed 3 times") || stdout.String() != ids(tokens)+"\n" {
+		t.Errorf("got %q and %v", &stdout, err)
+	}
+}
+
+func TestATokenThatTheModelLacksEndsTheRun(t *testing.T) {
+	plain := cSource
+	t.Cleanup(func() { cSource = plain })
+	cSource = []byte(strings.Replace(string(plain), "+ 1, best}", "+ 1, VOCAB}", 1))
+	var stdout, stderr strings.Builder
+	err := run(testenv.Context(t), options{device: "cpu", model: small.build().save(t), tokens: 1}, &stdout, &stderr)
+	if err == nil || !strings.Contains(err.Error(), "has chosen the token 50") || stdout.String() != "1\n" {
 		t.Errorf("got %q and %v", &stdout, err)
 	}
 }
@@ -177,6 +194,7 @@ func TestWhatCannotRunIsRefused(t *testing.T) {
 		gguf   bool
 		spoil  func(*toy)
 		prompt string
+		logits string
 	}{
 		`its architecture is "gpt2"`:                         {spoil: set("model_type", "gpt2")},
 		`its architecture is "qwen2"`:                        {gguf: true, spoil: set("general.architecture", "qwen2")},
@@ -202,6 +220,7 @@ func TestWhatCannotRunIsRefused(t *testing.T) {
 		"a prompt of 1996 tokens and 5 more do not fit":      {prompt: strings.Repeat("1 ", toyContext-4)},
 		"the token 50, and the model's go from 0 to 49":      {prompt: "[1, 50]"},
 		`has "Once", but must be token ids`:                  {prompt: "Once upon"},
+		`"logits.txt" must end in .npy`:                      {logits: "logits.txt"},
 	} {
 		spec := small
 		spec.gguf = c.gguf
@@ -210,7 +229,7 @@ func TestWhatCannotRunIsRefused(t *testing.T) {
 			c.spoil(m)
 		}
 		var stdout, stderr strings.Builder
-		err := run(testenv.Context(t), options{device: "cpu", model: m.save(t), prompt: c.prompt, tokens: 5}, &stdout, &stderr)
+		err := run(testenv.Context(t), options{device: "cpu", model: m.save(t), prompt: c.prompt, logits: c.logits, tokens: 5}, &stdout, &stderr)
 		if err == nil || !strings.Contains(err.Error(), want) || stdout.Len() > 0 {
 			t.Errorf("got %q and %v, want an error with %q", &stdout, err, want)
 		}

@@ -50,7 +50,11 @@ func main() {
 
 func run(ctx context.Context, o options, stdout, stderr io.Writer) (err error) {
 	start := time.Now()
-	backend, _, _ := strings.Cut(o.device, ":")
+	if _, err := tensor.FormatOf(o.logits); o.logits != "" && err != nil {
+		return fmt.Errorf("-logits: %w", err)
+	}
+	backend, _, _ := strings.Cut(o.device, "@") // An id is backend:index@domain.
+	backend, _, _ = strings.Cut(backend, ":")
 	rt, err := core.Open(ctx, core.Options{Plugins: map[string]core.Plugin{backend: {Spare: o.spare}}})
 	if err != nil {
 		return err
@@ -79,11 +83,11 @@ func run(ctx context.Context, o options, stdout, stderr io.Writer) (err error) {
 		return fmt.Errorf("%s: %w", o.model+o.set, err)
 	}
 	defer m.set.Close()
-	d := &decoder{tokens: prompt, length: len(prompt) + int(o.tokens)}
+	d := &decoder{vocab: m.Vocab, tokens: prompt, length: len(prompt) + int(o.tokens)}
 	if d.step, err = newStep(ctx, dev, m, d.length); err != nil {
 		return err
 	}
-	plugin := &victim{rt: rt, backend: backend}
+	plugin := &victim{rt: rt, dev: dev}
 	if o.spare {
 		if err := plugin.awaitSpare(ctx); err != nil {
 			return err

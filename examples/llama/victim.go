@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 	"syscall"
 	"time"
 
@@ -13,14 +12,9 @@ import (
 // victim is the device's plugin, for -kill-every.
 type victim struct {
 	rt          *core.Runtime
-	backend     string
+	dev         core.Device
 	due         bool
 	last, kills int
-}
-
-func (v *victim) status() core.Status {
-	all := v.rt.Health()
-	return all[slices.IndexFunc(all, func(s core.Status) bool { return s.Backend == v.backend })]
 }
 
 // killIfDue leaves the kill for later if the last process has not been replaced yet.
@@ -28,7 +22,7 @@ func (v *victim) killIfDue() error {
 	if !v.due {
 		return nil
 	}
-	pid := v.status().PID
+	pid := v.dev.Status().PID
 	if pid == 0 || pid == v.last {
 		return nil
 	}
@@ -41,7 +35,7 @@ func (v *victim) killIfDue() error {
 func (v *victim) awaitSpare(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	for changes := v.rt.Watch(ctx); v.status().SparePID == 0; {
+	for changes := v.rt.Watch(ctx); v.dev.Status().SparePID == 0; {
 		if _, open := <-changes; !open {
 			return fmt.Errorf("waiting for the spare: %w", context.Cause(ctx))
 		}

@@ -61,7 +61,7 @@ func (g *getter) chooseFormat() (err error) {
 		return usagef("say where to write the set with -o FILE")
 	case g.output != standardStream && g.format != "":
 		return usagef("--format is for -o -: a file's name gives its format")
-	case isURL(g.output):
+	case remote.IsURL(g.output):
 		if err := remote.CheckUpload(g.output); err != nil {
 			return usagef("%w", err)
 		}
@@ -97,7 +97,7 @@ func (g *getter) save(ctx context.Context, set *client.Set) (err error) {
 	case g.output == standardStream:
 		reporter.stdout = g.stderr
 		err = write(interruptible{ctx, g.stdout.Write})
-	case isURL(g.output):
+	case remote.IsURL(g.output):
 		err = remote.Upload(ctx, g.output, size, write)
 	default:
 		err = tensor.Save(ctx, g.output, set.Tensors, set.Metadata)

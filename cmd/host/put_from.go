@@ -14,13 +14,13 @@ func (p *putter) open(ctx context.Context, from string, opts tensor.OpenOptions)
 	switch {
 	case from == standardStream:
 		p.file, err = openStandardInput(ctx, opts)
-	case isURL(from):
+	case remote.IsURL(from):
 		if p.remote, err = remote.Open(ctx, from, func(warning string) { p.warn([]string{warning}) }); err != nil {
 			return err
 		}
 		p.file, err = tensor.OpenFS(p.remote.Folder, p.remote.Name, p.remote.Label, opts)
 	default:
-		p.file, err = tensor.OpenWith(from, opts)
+		p.file, err = openPath(from, opts)
 	}
 	if err == nil {
 		p.warn(p.file.Warnings())
@@ -36,6 +36,15 @@ func (p *putter) close() {
 	if p.remote != nil {
 		p.remote.Close()
 	}
+}
+
+// openPath allows for a path that names nothing because it was meant as a URL.
+func openPath(path string, opts tensor.OpenOptions) (*tensor.File, error) {
+	file, err := tensor.OpenWith(path, opts)
+	if _, missing := os.Lstat(path); err != nil && missing != nil {
+		return nil, remote.WithoutSecrets(err)
+	}
+	return file, err
 }
 
 func openStandardInput(ctx context.Context, opts tensor.OpenOptions) (*tensor.File, error) {

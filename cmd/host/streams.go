@@ -3,25 +3,12 @@ package main
 import (
 	"context"
 	"os"
-	"strings"
 
 	"golang.org/x/term"
-
-	"github.com/gpuhost/gpuhost/cmd/host/internal/remote"
 )
 
 // standardStream stands for the standard input or output where a file is expected.
 const standardStream = "-"
-
-// isURL is false for a path that only looks like one, because a folder's name ends in a colon.
-func isURL(location string) bool {
-	if remote.Scheme(location) == "" {
-		return false
-	}
-	folder, _, _ := strings.Cut(location, "/")
-	info, err := os.Stat(folder)
-	return err != nil || !info.IsDir()
-}
 
 func isTerminal(stream any) bool {
 	file, ok := stream.(*os.File)

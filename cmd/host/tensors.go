@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpuhost/gpuhost/cmd/host/internal/remote"
 	"github.com/gpuhost/gpuhost/core/tensor"
 )
 
@@ -26,7 +27,7 @@ func variantFlag(cmd *cobra.Command, variant *string) {
 
 // openTensors opens the file or folder that a command names, and prints its warnings.
 func (a *app) openTensors(path string, opts tensor.OpenOptions) (*tensor.File, error) {
-	if isURL(path) { // the error for a missing file would repeat its query
+	if remote.IsURL(path) { // the error for a missing file would repeat its query
 		return nil, errors.New("only put reads URLs: name a file or a folder")
 	}
 	limitTensorHeap()

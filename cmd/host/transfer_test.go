@@ -252,12 +252,15 @@ func TestAFailedPutFromAURLLeavesTheOldSet(t *testing.T) {
 		w.Header().Set("ETag", fmt.Sprintf(`"%v"`, changed.Load()))
 	})
 	for from, want := range map[string]string{
-		url("model/"):              "changed while it was being read",
-		url("nothing.gguf"):        "404 Not Found",
-		url("model/") + "x":        "no safetensors, GGUF or PyTorch weights",
-		url("model/a.gguf") + "x":  "403 Forbidden",
-		url("model/config.json"):   "not a model's index",
-		"gs://b/x?s=" + testSecret: "gs:// is not one of",
+		url("model/"):                    "changed while it was being read",
+		url("nothing.gguf"):              "404 Not Found",
+		url("model/") + "x":              "no safetensors, GGUF or PyTorch weights",
+		url("model/a.gguf") + "x":        "403 Forbidden",
+		url("model/config.json"):         "not a model's index",
+		"gs://b/x?s=" + testSecret:       "gs:// is not one of",
+		"http:/u:" + testSecret + "@x/y": "open http:/...@x/y: no such file",
+		"x/y?s=" + testSecret:            "open x/y?...: no such file",
+		" " + url("model/"):              "model/?...: no such file",
 	} {
 		_, stderr := r.run(1, nil, "put", "m", from, "--log-level", "trace")
 		r.wantText(stderr, want)

@@ -21,7 +21,7 @@ type layer struct {
 var layers = []layer{
 	{"cmd/host/internal/bench", []string{"core", "sdk/driver", "internal/testing/kernels"}},
 	{"cmd/host/internal/daemon/keeper", []string{"internal/rights"}},
-	{"cmd/host/internal/daemon", []string{"cmd/host/internal/daemon", "core", "sdk/driver", "internal", "internal/daemonwire"}},
+	{"cmd/host/internal/daemon", []string{"cmd/host/internal/daemon", "cmd/host/internal/remote", "core", "sdk/driver", "internal", "internal/daemonwire"}},
 	{"cmd/host/internal", []string{"core", "sdk/driver", "internal"}},
 	// The command is also the cpu plugin.
 	{"cmd/host", []string{"cmd/host/internal", "clients", "conformance", "core", "plugins/cpu", "sdk", "internal", "internal/daemonwire"}},

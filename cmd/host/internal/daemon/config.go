@@ -8,10 +8,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/gpuhost/gpuhost/cmd/host/internal/remote"
 	"github.com/gpuhost/gpuhost/internal/daemonwire"
 	"github.com/gpuhost/gpuhost/internal/locate"
 )
@@ -22,8 +24,6 @@ type Source struct {
 	Device  string `yaml:"device"`
 	Variant string `yaml:"variant"`
 }
-
-func (s Source) isURL() bool { return strings.Contains(s.From, "://") }
 
 type configFile struct {
 	Sets map[string]Source `yaml:"sets"`
@@ -37,10 +37,10 @@ func readConfig(path string) (map[string]Source, error) {
 	}
 	sets, err := parseConfig(text)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fmt.Errorf("%s: %w", path, remote.WithoutSecrets(err))
 	}
 	for name, source := range sets {
-		if source.isURL() || filepath.IsAbs(source.From) {
+		if remote.IsURL(source.From) || filepath.IsAbs(source.From) {
 			continue
 		}
 		if source.From, err = filepath.Abs(filepath.Join(filepath.Dir(path), source.From)); err != nil {
@@ -54,14 +54,14 @@ func readConfig(path string) (map[string]Source, error) {
 func parseConfig(text []byte) (map[string]Source, error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
-	var file, next configFile
+	var file configFile
 	if err := decoder.Decode(&file); err != nil && !errors.Is(err, io.EOF) {
-		return nil, fmt.Errorf("%w\nthe form is sets: {NAME: {from: FILE_OR_URL, device: ID, variant: NAME}}", err)
+		return nil, fmt.Errorf("%w\nthe form is sets: {NAME: {from: \"FILE_OR_URL\", device: ID, variant: NAME}}, with a URL in quotes", err)
 	}
 	if file.Sets == nil {
 		return nil, errors.New(`it lists no sets; write "sets: {}" if there are none`)
 	}
-	if err := decoder.Decode(&next); next.Sets != nil || (err != nil && !errors.Is(err, io.EOF)) {
+	if hasMore(decoder) {
 		return nil, errors.New("it has more than one YAML document")
 	}
 	for name, source := range file.Sets {
@@ -78,6 +78,16 @@ func parseConfig(text []byte) (map[string]Source, error) {
 	return file.Sets, nil
 }
 
+// hasMore says whether anything but empty documents is left.
+func hasMore(decoder *yaml.Decoder) bool {
+	for {
+		var next any
+		if err := decoder.Decode(&next); err != nil || next != nil {
+			return !errors.Is(err, io.EOF)
+		}
+	}
+}
+
 // origin is what a configured set was loaded from, as two digests.
 type origin struct {
 	Entry string `json:"entry"`
@@ -86,7 +96,7 @@ type origin struct {
 
 func originOf(source Source) origin {
 	o := origin{Entry: fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", source.From, source.Device, source.Variant)))}
-	if files := sha256.New(); !source.isURL() && stamp(files, source.From, 2) {
+	if files := sha256.New(); !remote.IsURL(source.From) && stampModel(files, source.From) {
 		o.Files = fmt.Sprintf("%x", files.Sum(nil))
 	}
 	return o
@@ -95,6 +105,18 @@ func originOf(source Source) origin {
 // differsFrom says whether a set is to be loaded again. Files that have gone are no reason.
 func (o origin) differsFrom(loaded origin) bool {
 	return o.Entry != loaded.Entry || (o.Files != "" && o.Files != loaded.Files)
+}
+
+// partPattern matches the name of an index or a shard, which stands for other files too.
+var partPattern = regexp.MustCompile(`\.json$|\d-of-\d`)
+
+// stampModel stamps the files that a path stands for, and says whether it names any.
+func stampModel(w io.Writer, path string) bool {
+	found := stamp(w, path, 2)
+	if partPattern.MatchString(filepath.Base(path)) {
+		stamp(w, filepath.Dir(path), 1)
+	}
+	return found
 }
 
 // stamp writes the size and time of each file that is not hidden, down to a

@@ -30,9 +30,47 @@ func TestABadConfigIsRefusedWithItsCause(t *testing.T) {
 		`sets: {"": {from: x}}`:               "name",
 		`sets: {a: {from: x}, a: {from: y}}`:  "already defined",
 		"sets: {}\n---\nsets: {}":             "more than one",
+		"sets: {}\n---\n---\nsets: {}":        "more than one",
+		`sets: {a: {from: http://x/y?z}}`:     "a URL in quotes",
 	} {
 		if _, err := parseConfig([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestABadConfigsErrorHasNoSecret(t *testing.T) {
+	for text, want := range map[string]string{
+		`sets: {a: {from:http://u:hunter2@x/y}}`: "field from:http://...@x/y not found",
+		`sets: {"http://x/y?s=hunter2": {}}`:     `set "http://x/y?..." needs a file`,
+	} {
+		_, err := readConfig(newShelf(t, map[string]string{"sets.yaml": text}).cfg.File)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestEveryPathIsRelativeToTheConfig(t *testing.T) {
+	file := newShelf(t, map[string]string{"sets.yaml": `sets: {path: {from: "./a://b"}, url: {from: "s3://a/b"}}`}).cfg.File
+	sets, err := readConfig(file)
+	if err != nil || sets["path"].From != filepath.Dir(file)+"/a:/b" || sets["url"].From != "s3://a/b" {
+		t.Errorf("got %v and %v", sets, err)
+	}
+}
+
+func TestAnIndexOrAShardStandsForItsNeighbours(t *testing.T) {
+	const shard = "m-2-of-2.safetensors"
+	for from, want := range map[string]bool{"m.safetensors.index.json": true, "m-1-of-2.safetensors": true, "other.gguf": false} {
+		s := newShelf(t, map[string]string{from: "same", shard: "old"})
+		source := Source{From: filepath.Join(filepath.Dir(s.cfg.File), from)}
+		loaded := originOf(source)
+		s.write(shard, "newer")
+		if got := originOf(source).differsFrom(loaded); got != want {
+			t.Errorf("with a new %s, %s has changed: %v, want %v", shard, from, got, want)
+		}
+		if err := os.Remove(source.From); err != nil || originOf(source).differsFrom(loaded) {
+			t.Errorf("%s has gone (%v), which is no reason to load it", from, err)
 		}
 	}
 }
@@ -127,6 +165,20 @@ func TestOnlyWhatIsAbsentOrChangedIsLoaded(t *testing.T) {
 	for name, text := range map[string]string{"a": "C", "b": "longer", "c": "C", "d": "by hand"} {
 		f.holds(f.attach(name, client.AttachOptions{}), text)
 	}
+}
+
+func TestAReloadWaitsForOnlyOneSet(t *testing.T) {
+	s := newShelf(t, map[string]string{"sets.yaml": `sets: {a: {from: x}, b: {from: x}}`, "x": "x"})
+	hangups := make(chan os.Signal, 1)
+	s.cfg.Reload = hangups
+	s.cfg.Put = func(ctx context.Context, socket, name string, source Source) error {
+		if name == "a" {
+			s.write("sets.yaml", `sets: {a: {from: x}, c: {from: x}}`)
+			hangups <- syscall.SIGHUP
+		}
+		return s.put(ctx, socket, name, source)
+	}
+	s.wantLoaded(start(t, s.cfg), "a", "c")
 }
 
 func TestReadinessNeedsEverySet(t *testing.T) {

@@ -109,10 +109,11 @@ func (l *loader) plan(sources map[string]Source) {
 	l.sources, l.pending = sources, pending
 }
 
-// loadPending says whether it has loaded all.
+// loadPending says whether it has loaded all. It gives way to a request to reload,
+// after which the rest may no longer be wanted.
 func (l *loader) loadPending(ctx context.Context) bool {
 	for _, name := range l.pendingNames() {
-		if ctx.Err() != nil {
+		if ctx.Err() != nil || len(l.cfg.Reload) > 0 {
 			break
 		}
 		l.setReason(name, "loading")

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -71,6 +72,26 @@ func plain(err error) error {
 	}
 	return err
 }
+
+var (
+	userPattern  = regexp.MustCompile(`/[^\s/:]*:[^\s/]*@`)
+	queryPattern = regexp.MustCompile(`\?[^\s"]*[^\s":]`)
+)
+
+// WithoutSecrets is for an error that may repeat a mistyped URL, which was not
+// recognised as one. It leaves out what looks like a user with a password, or a query.
+func WithoutSecrets(err error) error {
+	text := userPattern.ReplaceAllString(err.Error(), "/...@")
+	return rewordedError{queryPattern.ReplaceAllString(text, "?..."), err}
+}
+
+type rewordedError struct {
+	text  string
+	cause error
+}
+
+func (e rewordedError) Error() string { return e.text }
+func (e rewordedError) Unwrap() error { return e.cause }
 
 // unquoted cuts an error of net/http where it starts to quote a server, as it does a
 // Location that it cannot parse.

@@ -10,14 +10,25 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+	"os"
 	"regexp"
 	"strings"
 )
 
 var schemePattern = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*)://`)
 
-// Scheme returns a URL's scheme in lower case, or nothing for a path.
-func Scheme(location string) string {
+// IsURL is false for a path that only looks like one, because a folder's name ends in a colon.
+func IsURL(location string) bool {
+	if schemeOf(location) == "" {
+		return false
+	}
+	folder, _, _ := strings.Cut(location, "/")
+	info, err := os.Stat(folder)
+	return err != nil || !info.IsDir()
+}
+
+// schemeOf returns a URL's scheme in lower case, or nothing for a path.
+func schemeOf(location string) string {
 	if m := schemePattern.FindStringSubmatch(location); m != nil {
 		return strings.ToLower(m[1])
 	}
@@ -48,7 +59,7 @@ func Open(ctx context.Context, url string, warn func(string)) (*Source, error) {
 }
 
 func open(ctx context.Context, url string, warn func(string), p patience) (*Source, error) {
-	switch scheme := Scheme(url); scheme {
+	switch scheme := schemeOf(url); scheme {
 	case "http", "https":
 		site, name, label, err := newWebsite(url, p)
 		if err != nil {

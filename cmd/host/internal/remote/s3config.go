@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"os"
 	"strings"
 
@@ -60,7 +61,7 @@ func newS3Client(ctx context.Context, p patience) (*s3.Client, *http.Client, err
 		Transport:     p.tune(built.GetTransport()),
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	return s3.NewFromConfig(cfg, func(o *s3.Options) {
+	s3Client := s3.NewFromConfig(cfg, func(o *s3.Options) {
 		o.HTTPClient = client
 		o.UsePathStyle = o.BaseEndpoint != nil                                    // other servers seldom have a host name for each bucket
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired // a range has no checksum
@@ -68,7 +69,20 @@ func newS3Client(ctx context.Context, p patience) (*s3.Client, *http.Client, err
 			r.MaxAttempts, r.RateLimiter = int(p.tries), ratelimit.None
 			r.Backoff = awsretry.NewExponentialJitterBackoff(p.firstPause << 5)
 		})
-	}), client, nil
+	})
+	return s3Client, client, checkEndpoint(s3Client.Options().BaseEndpoint)
+}
+
+// checkEndpoint comes before the library, which would try a malformed one again and again, and quote it.
+func checkEndpoint(endpoint *string) error {
+	if endpoint == nil {
+		return nil
+	}
+	u, err := url.Parse(*endpoint)
+	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return errors.New("the S3 endpoint, from AWS_ENDPOINT_URL or the profile, is not of the form https://HOST:PORT or http://HOST:PORT")
+	}
+	return nil
 }
 
 // describeS3 reduces one of the library's errors to its cause.

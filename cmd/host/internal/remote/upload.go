@@ -21,7 +21,7 @@ var errUploadEnded = errors.New("the upload has ended")
 
 // CheckUpload says whether a URL names something that can be written.
 func CheckUpload(url string) error {
-	if scheme := Scheme(url); scheme != "s3" {
+	if scheme := schemeOf(url); scheme != "s3" {
 		return fmt.Errorf("%s:// cannot be written to, only s3://", scheme)
 	}
 	_, key, err := parseS3(url)

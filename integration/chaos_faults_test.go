@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -29,13 +30,19 @@ type faults struct {
 
 // cause is the fault that an error tells of.
 type cause struct {
-	backends []string
+	backends []string // each with its domain; or, if planted, standing for all their domains
+	planted  bool
 	over     time.Time // no work that began later can have met it; zero if unknown
 }
 
 func (c cause) couldHit(f *fate) bool {
-	return (c.over.IsZero() || f.began.Before(c.over)) &&
-		slices.ContainsFunc(c.backends, func(name string) bool { return slices.Contains(f.backends, name) })
+	hit := func(name string) bool {
+		if c.planted {
+			name, _, _ = strings.Cut(name, "@")
+		}
+		return slices.Contains(c.backends, name)
+	}
+	return (c.over.IsZero() || f.began.Before(c.over)) && slices.ContainsFunc(f.backends, hit)
 }
 
 var lostProcess = regexp.MustCompile(`the (\S+) plugin \(process (\d+)\) (ended with signal: killed|froze)`)
@@ -48,7 +55,7 @@ func (f *faults) explain(err error) (c cause, explained bool) {
 	}
 	for name, pattern := range f.planted {
 		if pattern.MatchString(err.Error()) {
-			c.backends = append(c.backends, name)
+			c.backends, c.planted = append(c.backends, name), true
 			f.met.Store(name, true)
 		}
 	}
@@ -58,7 +65,7 @@ func (f *faults) explain(err error) (c cause, explained bool) {
 	}
 	pid, _ := strconv.Atoi(match[2])
 	over, harmed := f.lookUp(pid)
-	return cause{match[1:2], over}, harmed || match[3] == "froze"
+	return cause{backends: match[1:2], over: over}, harmed || match[3] == "froze"
 }
 
 // unmet returns the backends whose planted failures have not shown yet.

@@ -54,18 +54,18 @@ type cast struct {
 func cpuCast(t *testing.T, trigger string) cast {
 	return cast{
 		plugins: map[string]core.Plugin{"cpu": testenv.CPU(t), "flaky": self(t, "flaky", trigger)},
-		devices: func(*core.Runtime) []string { return []string{"cpu:0", "flaky:0"} },
+		devices: func(*core.Runtime) []string { return []string{"cpu:0", "flaky:0", "cpu:0@tenant"} },
 		planted: map[string]*regexp.Regexp{"flaky": regexp.MustCompile(errPlanted.Error())},
 	}
 }
 
-// lavapipeCast has Vulkan twice, as only lavapipe imports lavapipe's memory.
+// lavapipeCast has Vulkan in two domains, as only lavapipe imports lavapipe's memory.
 func lavapipeCast(t *testing.T, trigger string) cast {
 	c := cpuCast(t, trigger)
-	c.plugins["vulkan"], c.plugins["vulkan2"] = built(t, "vulkan"), built(t, "vulkan")
+	c.plugins["vulkan"] = built(t, "vulkan")
 	c.devices = func(rt *core.Runtime) []string {
 		id := lavapipe(t, rt)
-		return []string{"cpu:0", "flaky:0", id, strings.Replace(id, ":", "2:", 1)}
+		return []string{"cpu:0", "flaky:0", id, id + "@tenant"}
 	}
 	return c
 }
@@ -84,11 +84,11 @@ func standinCast(t *testing.T, trigger string) cast {
 			"amdf": built(t, "amdf", amdfEnv...),
 		},
 		devices: func(*core.Runtime) []string {
-			return []string{"cpu:0", "cuda:0", "cuda:1", "hip:0", "amdf:0", "amdf:1"}
+			return []string{"cpu:0", "cuda:0", "cuda:1", "cuda:0@tenant", "hip:0", "amdf:0", "amdf:1"}
 		},
 		planted: map[string]*regexp.Regexp{
 			// A process whose probe of the driver was made to fail has other capabilities.
-			"cuda": regexp.MustCompile(`\bcu` + results + `|cuda:\d with other capabilities`),
+			"cuda": regexp.MustCompile(`\bcu` + results + `|cuda:\S+ with other capabilities`),
 			"hip":  regexp.MustCompile(`\bhip` + results + `|hip:\d with other capabilities`),
 			"amdf": regexp.MustCompile(syscall.EIO.Error()),
 		},
@@ -99,7 +99,7 @@ func standinCast(t *testing.T, trigger string) cast {
 			}
 			amdf.FailCall(skip, syscall.EIO)
 		},
-		armedAtStart: []string{"cuda", "hip"}, refusesToFree: true,
+		armedAtStart: []string{"cuda", "cuda@tenant", "hip"}, refusesToFree: true,
 	}
 }
 
@@ -108,7 +108,7 @@ func gpuCast(t *testing.T, _ string) cast {
 	plugins["cpu"] = testenv.CPU(t)
 	return cast{
 		plugins: plugins, maxKills: maxKillsOnAGPU,
-		devices: func(rt *core.Runtime) []string { return append(nvidia(t, rt), "cpu:0") },
+		devices: func(rt *core.Runtime) []string { return append(nvidia(t, rt), "cpu:0", "cuda:0@tenant") },
 	}
 }
 

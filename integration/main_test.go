@@ -105,14 +105,19 @@ func until(ctx context.Context, what string, holds func() bool) error {
 	return nil
 }
 
-func backendOf(dev core.Device) string {
-	name, _, _ := strings.Cut(dev.ID(), ":")
-	return name
+// backendOf returns what errors call a device's plugin: its backend, and "@domain" if it has one.
+func backendOf(dev core.Device) string { return pluginName(dev.Status()) }
+
+func pluginName(s core.Status) string {
+	if s.Domain == "" {
+		return s.Backend
+	}
+	return s.Backend + "@" + s.Domain
 }
 
 func health(rt *core.Runtime, backend string) core.Status {
 	for _, s := range rt.Health() {
-		if s.Backend == backend {
+		if pluginName(s) == backend {
 			return s
 		}
 	}

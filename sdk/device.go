@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/gpuhost/gpuhost/internal/check"
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
@@ -21,7 +23,8 @@ type device struct {
 	// clockOffset turns the device's stamps into shm.Now; nil until measured.
 	clockOffset atomic.Pointer[int64]
 
-	submissions atomic.Uint64 // how many its driver has taken, from all streams
+	_           cpu.CacheLinePad // Every thread reads what is above.
+	submissions atomic.Uint64    // how many its driver has taken, from all streams
 
 	cacheMu sync.Mutex // held from an invalidate to its flush
 

@@ -1,5 +1,7 @@
 package sdk
 
+import "github.com/gpuhost/gpuhost/internal/ring"
+
 // A driver may run one stream's work only after another's. So each stream tells
 // its place among the device's submissions, and the host does not count the wait
 // for earlier ones towards a deadline. Work that was handed over at the same time
@@ -24,4 +26,11 @@ func (w *worker) publishPlace() {
 	}
 	w.timeline.Behind.Store(oldest.behind)
 	w.timeline.Place.Store(oldest.place)
+}
+
+// noteNoThread says that the stream waits for a thread, unless the driver has some of its work.
+func (w *worker) noteNoThread() {
+	if !w.dirty && len(w.submissions) == 0 {
+		w.timeline.Behind.Store(ring.NoThread)
+	}
 }

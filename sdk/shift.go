@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gpuhost/gpuhost/internal/ring"
 	"github.com/gpuhost/gpuhost/internal/spin"
 )
 
@@ -134,7 +133,7 @@ func (t *thread) look() (moved bool) {
 		t.solo = runnable && w.seat.blocks && !w.closing.Load()
 		refused := t.solo && !t.takeSoloist()
 		if refused {
-			w.timeline.Behind.Store(ring.NoThread)
+			w.noteNoThread()
 		}
 		runnable = runnable && !refused
 		moved = moved || progressed || runnable

@@ -230,7 +230,7 @@ func (b *buffer) AsImage(ctx context.Context, asked ImageLayout) (Image, error) 
 }
 
 func (b *buffer) openImage(layout ImageLayout) (*object, error) {
-	o, memory, offset := &object{}, &b.attachment.object, b.offset // The recipe must not keep the caller's buffer from the collector.
+	o, memory, offset := &object{}, &b.object, b.offset // The recipe must not keep the caller's buffer from the collector.
 	o.Needs, o.Name = []*supervise.Object{memory}, "an image"
 	o.Create = func(p *supervise.Process, _ uint64) (uint64, error) {
 		return 0, p.NewImage(o.Ref, memory.ID, offset, layout)

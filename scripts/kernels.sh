@@ -1,7 +1,8 @@
 #!/bin/sh
 # Regenerates compiled kernels: NAME.spv from NAME.comp and NAME.ptx from NAME.cu.
+# NAME.inc is the SPIR-V of the shader NAME, as the numbers of an array in C.
 #
-#   scripts/kernels.sh            every .spv and .ptx in git that has its source beside it
+#   scripts/kernels.sh            every .spv, .inc and .ptx in git that has its source beside it
 #   scripts/kernels.sh FILE...    those files, which need not exist yet
 #
 # SPIR-V needs glslang and SPIRV-Tools that know cooperative matrices and bfloat16:
@@ -58,12 +59,17 @@ generate() {
 	*.spv)
 		build_spirv "${1%.spv}.comp"
 		;;
+	*.inc)
+		build_spirv "${1%.inc}"
+		od -An -v -tx4 -w48 "$work/result" | sed 's/ \([0-9a-f]*\)/0x\1,/g' >"$work/numbers"
+		mv "$work/numbers" "$work/result"
+		;;
 	*.ptx)
 		[ -e "$work/cu2ptx" ] || build_cu2ptx
 		LD_LIBRARY_PATH=$NVRTC_DIR "$work/cu2ptx" "$(basename "$1" .ptx).cu" <"${1%.ptx}.cu" >"$work/result"
 		;;
 	*)
-		echo "kernels.sh: $1 is neither .spv nor .ptx" >&2
+		echo "kernels.sh: $1 is neither .spv, .inc nor .ptx" >&2
 		exit 2
 		;;
 	esac
@@ -72,10 +78,11 @@ generate() {
 
 if [ $# -eq 0 ]; then
 	cd "$root"
-	git ls-files '*.spv' '*.ptx' >"$work/list"
+	git ls-files '*.spv' '*.inc' '*.ptx' >"$work/list"
 	while read -r file; do
 		case $file in
 		*.spv) source=${file%.spv}.comp ;;
+		*.inc) source=${file%.inc} ;;
 		*) source=${file%.ptx}.cu ;;
 		esac
 		[ ! -e "$source" ] || set -- "$@" "$file"

@@ -66,10 +66,14 @@ func runImageJob(t *testing.T, id string, width int, edits ...string) (dir strin
 	return dir, pixels, output, err
 }
 
-func checkImageJobs(t *testing.T, id string) {
+func checkImageJobs(t *testing.T, dev core.Device) {
 	t.Helper()
-	for width, repitched := range map[int]int{37: 2 * 16 * 37 * 4, 256: 0} {
-		dir, pixels, output, err := runImageJob(t, id, width)
+	for _, width := range []int{37, 256} {
+		dir, pixels, output, err := runImageJob(t, dev.ID(), width)
+		repitched := 0
+		if must(dev.ImageLayout(t.Context(), core.ImageShape{Format: core.RGBA8, Width: uint32(width), Height: 16})).in(t).Size > int64(len(pixels)) {
+			repitched = 2 * len(pixels)
+		}
 		var report struct{ Buffers []struct{ Repitched int } }
 		if err != nil || json.Unmarshal(output, &report) != nil || report.Buffers[0].Repitched != repitched {
 			t.Fatalf("%d pixels wide: %v; want %d bytes of x repitched in\n%s", width, err, repitched, output)
@@ -91,8 +95,9 @@ func checkImageJobs(t *testing.T, id string) {
 
 func TestJobsBindImages(t *testing.T) {
 	t.Parallel()
-	id := lavapipe(t, testenv.Open(t, core.Options{Plugins: map[string]core.Plugin{"vulkan": built(t, "vulkan")}}))
-	checkImageJobs(t, id)
+	rt := testenv.Open(t, core.Options{Plugins: map[string]core.Plugin{"vulkan": built(t, "vulkan")}})
+	id := lavapipe(t, rt)
+	checkImageJobs(t, testenv.Device(t, rt, id))
 	for words, edit := range map[string][]string{
 		`line 18: steps[3].args[0].edge: expected clamp, repeat, mirror or zero, found "wrap"`: {"repeat", "wrap"},
 		`unknown format "rgb8"`:                            {"rgba8", "rgb8"},
@@ -107,5 +112,6 @@ func TestJobsBindImages(t *testing.T) {
 }
 
 func TestGPUJobsBindImages(t *testing.T) {
-	checkImageJobs(t, nvidia(t, testenv.Open(t, core.Options{Plugins: gpuPlugins(t)}))[1])
+	rt := testenv.Open(t, core.Options{Plugins: gpuPlugins(t)})
+	checkImageJobs(t, testenv.Device(t, rt, nvidia(t, rt)[1]))
 }

@@ -73,7 +73,10 @@ func onEach(t *testing.T, test func(*testing.T, *rig), backends ...string) {
 func (r *rig) start(last uint32, direct bool) (cmd *exec.Cmd, finish func()) {
 	var output bytes.Buffer
 	cmd = exec.CommandContext(r.ctx, r.renderer)
-	cmd.Stdout, cmd.Stderr, cmd.Env = &output, &output, append(os.Environ(), "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation")
+	cmd.Stdout, cmd.Stderr = &output, &output
+	if _, err := os.Stat("/usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json"); err == nil {
+		cmd.Env = append(os.Environ(), "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation")
+	}
 	ok(r.t, r.startRenderer(cmd, last, direct && r.canDraw()))
 	r.t.Cleanup(func() { _ = cmd.Wait() }) // The context has ended it, unless it has been waited for.
 	return cmd, func() {

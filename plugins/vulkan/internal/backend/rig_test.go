@@ -88,7 +88,7 @@ func runIn(t testing.TB, dir, program string, args ...string) {
 func buildStandIn(t testing.TB, dir string) []byte {
 	needHeaders(t)
 	ok(t, os.CopyFS(dir, must(fs.Sub(standInSource, "testdata/standin"))))
-	runIn(t, dir, "cc", "-shared", "-fPIC", "-o", "standin.so", "device.c", "dmabuf.c", "memory.c", "queue.c", "-ldl", "-pthread")
+	runIn(t, dir, "cc", "-shared", "-fPIC", "-o", "standin.so", "device.c", "dmabuf.c", "image.c", "memory.c", "queue.c", "-ldl", "-pthread")
 	return must(os.ReadFile(filepath.Join(dir, "standin.so")))
 }
 

@@ -105,7 +105,7 @@ static const struct hook device_hooks[] = {
 };
 
 static PFN_vkVoidFunction hooked(const char *name) {
-    const struct hook *tables[] = {device_hooks, memory_hooks, queue_hooks};
+    const struct hook *tables[] = {device_hooks, image_hooks, memory_hooks, queue_hooks};
     for (size_t i = 0; i < COUNT(tables); i++)
         for (const struct hook *h = tables[i]; h->name; h++)
             if (!strcmp(name, h->name))

@@ -24,7 +24,7 @@ struct hook {
     PFN_vkVoidFunction function;
 };
 #define HOOK(name) {"vk" #name, (PFN_vkVoidFunction)name}
-extern const struct hook memory_hooks[], queue_hooks[];
+extern const struct hook image_hooks[], memory_hooks[], queue_hooks[];
 
 void *find_struct(const void *chain, VkStructureType type);
 int new_dma_buf(size_t size);

@@ -11,7 +11,7 @@ export CGO_ENABLED=0
 strip='-ldflags=-s -w'
 
 make -s build examples BIN="$stage/bin" BUILDFLAGS="-trimpath '$strip'"
-go test -c -trimpath "$strip" -o "$stage/tests/" ./integration ./sdk/cudalike ./examples/llama
+go test -c -trimpath "$strip" -o "$stage/tests/" ./integration ./sdk/cudalike ./examples/llama ./examples/frames
 go test -c -trimpath "$strip" -o "$stage/tests/vulkan.test" ./plugins/vulkan/internal/backend
 git ls-files -co --exclude-standard README.md LICENSE docs deploy clients/python 'scripts/*.py' scripts/gpu-check.sh \
 	examples/operations sdk/oplib/gpuhost_operation.h |

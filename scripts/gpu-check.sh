@@ -18,7 +18,7 @@ try() {
 	timeout -k 5 "$limit" "$@" || failed="$failed $part"
 }
 
-[ $# -gt 0 ] || set -- probes conform demo backends integration operations chaos restart bench http safetensors pytorch transformers llama
+[ $# -gt 0 ] || set -- probes conform demo images backends integration operations chaos restart bench http safetensors pytorch transformers llama
 for part; do
 	limit=180
 	case $part in
@@ -36,6 +36,12 @@ for part; do
 		try gpuhostdemo -a cuda -b vulkan
 		try gpuhostdemo -a vulkan -b cuda
 		try spectrum
+		;;
+	images)
+		try "$root/tests/cudalike.test" -test.run TestTheDriverTakesARegion/gpu
+		try "$root/tests/vulkan.test" -test.v -test.run TestAnImageOfRGBA8/installed
+		try frames -filter cuda -n 2000 -size 1918x1080 -save 0
+		try "$root/tests/frames.test" -test.v -test.run '(Frames?|Signal|Death)[A-Z]/cuda'
 		;;
 	backends)
 		try "$root/tests/cudalike.test" -test.run /gpu

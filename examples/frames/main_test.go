@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/gpuhost/gpuhost/core"
+	"github.com/gpuhost/gpuhost/internal/testing/standin"
 	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 )
 
@@ -57,6 +58,9 @@ func newRig(t *testing.T, backend string) *rig {
 	rt := testenv.Open(t, core.Options{PluginPath: r.folders})
 	vulkan, dev := testenv.Device(t, rt, "vulkan"), testenv.Device(t, rt, backend)
 	shared, err := newRing(r.ctx, rt, vulkan, dev, core.ImageShape{Format: core.RGBA8, Width: 150, Height: 70})
+	if errors.Is(err, core.ErrUnsupported) && vulkan.Info().UUID != dev.Info().UUID {
+		testenv.Skip(t, "lavapipe", "%v", err) // A GPU need not have images in host pages.
+	}
 	ok(t, err)
 	r.filter, err = newFilter(r.ctx, dev, shared)
 	ok(t, err)
@@ -147,6 +151,18 @@ func TestTenThousandFramesPassWhole(t *testing.T) {
 		}
 		checkPictures(t, filepath.Join(cmd.Dir, "out"), "10000")
 	}, "cpu", "cuda")
+}
+
+func TestTheFilterForCUDAOnTheStandIn(t *testing.T) {
+	for _, pair := range standin.CUDA(t) {
+		key, value, _ := strings.Cut(pair, "=")
+		t.Setenv(key, value)
+	}
+	cmd := newRig(t, "cuda").program("-n", "20", "-size", "60x40", "-save", "20")
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	checkPictures(t, filepath.Join(cmd.Dir, "out"), "00020")
 }
 
 func TestAWithheldSignalHoldsTheOtherSideBack(t *testing.T) {

@@ -18,7 +18,7 @@ try() {
 	timeout -k 5 "$limit" "$@" || failed="$failed $part"
 }
 
-[ $# -gt 0 ] || set -- probes conform demo images backends integration operations chaos restart bench http safetensors pytorch transformers llama
+[ $# -gt 0 ] || set -- probes conform demo images backends integration operations chaos domains restart bench http safetensors pytorch transformers llama
 for part; do
 	limit=180
 	case $part in
@@ -54,6 +54,7 @@ for part; do
 		for device in cuda vulkan; do try python3 "$root/scripts/compare_numpy.py" --device $device; done
 		;;
 	chaos) try "$root/tests/integration.test" -test.v -test.run TestChaos/gpu -chaos.kills 20 ;;
+	domains) try "$root/tests/integration.test" -test.v -test.run TestDomainsOnTheGPU ;;
 	restart) try "$root/tests/integration.test" -test.v -test.run TestSetsOutliveTheDaemonOnTheGPU -restart.within 100ms ;;
 	bench) try gpuhost bench ;;
 	http)

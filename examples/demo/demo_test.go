@@ -64,7 +64,7 @@ func TestDemoOnVulkan(t *testing.T) {
 
 func TestDemoOnStandIns(t *testing.T) {
 	runDemo(t, "cuda", "cpu", append(standin.CUDA(t), "GPUHOST_PLUGIN_PATH="+plugin(t, "cuda"))...)
-	runDemo(t, "cpu", "hip", append(standin.HIP(t, "6.2"), "GPUHOST_PLUGIN_PATH="+plugin(t, "hip"))...)
+	runDemo(t, "cpu", "hip", append(standin.HIP(t, "6.3"), "GPUHOST_PLUGIN_PATH="+plugin(t, "hip"))...)
 }
 
 func TestDemoOnCPUAlone(t *testing.T) {

@@ -15,6 +15,7 @@ type device struct {
 	context    uintptr // 0 if the library has no contexts
 	attributes map[int]int
 	caps       driver.Capabilities
+	virtual    bool // its own memory is virtual memory
 	undo       undo
 
 	busy    atomic.Int32 // how many queues have unfinished commands
@@ -31,7 +32,9 @@ type device struct {
 }
 
 func (d *device) open() error {
-	for _, step := range []func() error{d.readAttributes, d.enter, d.describe, d.listOperations, d.probeHostPages, d.openReleases} {
+	for _, step := range []func() error{
+		d.readAttributes, d.enter, d.describe, d.probeVirtualMemory, d.listOperations, d.probeHostPages, d.openReleases,
+	} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -94,8 +97,6 @@ func (d *device) BindThread() error {
 	return d.api.ContextSet.call(d.context)
 }
 
-func (d *device) virtual() bool { return d.has(attrVirtualMemory) && d.api.hasVirtualMemory() }
-
 func (d *device) canCooperate() bool {
 	return len(d.dialect.Formats) > 0 && d.has(attrCooperative) && d.has(attrMultiprocessors) &&
 		present(d.api.LaunchCooperative, d.api.ResidentBlocks)
@@ -123,35 +124,6 @@ func (d *device) describe() error {
 		Sequences:         d.api.hasGraphs(),
 		Timestamps:        true,
 		ImportsSemaphores: d.has(attrTimelines) && d.api.hasSemaphores(),
-	}
-	if !d.virtual() {
-		return nil
-	}
-	if d.has(attrExportsFDs) {
-		d.caps.DeviceExports = []driver.HandleKind{d.dialect.Handle}
-	}
-	var granularity int64
-	err := d.api.Granularity.call(&granularity, d.properties(d.has(attrExportsFDs)), granularityLeast)
-	d.caps.Granularity = max(d.caps.Granularity, granularity)
-	return err
-}
-
-// probeHostPages tries to register a memfd, which then holds the queues' words.
-func (d *device) probeHostPages() error {
-	if !d.has(attrHostRegister) {
-		return nil
-	}
-	m := &memory{device: d, size: wordPoolSize}
-	if err := m.allocPages(false); errors.Is(err, driver.ErrUnsupported) {
-		return m.undo.run()
-	} else if err != nil {
-		return m.undo.abandon(err)
-	}
-	d.undo.add(m.undo.run)
-	d.caps.HostAlignment = int64(os.Getpagesize())
-	d.caps.MappedExports = []driver.HandleKind{driver.HostPages}
-	if d.has(attrStreamWrites) && present(d.api.StreamWrite) {
-		d.words.fill(m.info)
 	}
 	return nil
 }

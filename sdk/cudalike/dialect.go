@@ -33,6 +33,14 @@ type Dialect struct {
 	// BorrowsFDs says that importing external memory leaves the descriptor to
 	// the caller, who keeps it open meanwhile. CUDA takes it over.
 	BorrowsFDs bool
+	// NoVirtualMemory is why this library's virtual memory is not used, if it is not.
+	NoVirtualMemory string
+	// UnmapWaits says that unmapping virtual memory can wait for other streams,
+	// so that it is put off while the device is busy.
+	UnmapWaits bool
+	// IsMapped is for a library whose cuMemMap can fail in silence, and whose
+	// cuMemUnmap then crashes. It is asked when cuMemSetAccess has failed.
+	IsMapped func(address uint64, size int64) bool
 
 	// Formats are the kernel formats that the library takes. With any, the
 	// dialect has the next three functions, or else Compile and Inspect.

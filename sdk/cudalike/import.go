@@ -23,7 +23,7 @@ func (d *device) Import(h driver.Handle, opts driver.ImportOptions) (driver.Memo
 			return err
 		})
 	}
-	if d.virtual() && present(d.api.PhysicalImport) && h.AllocationSize%d.caps.Granularity == 0 {
+	if d.virtual && present(d.api.PhysicalImport) && h.AllocationSize%d.caps.Granularity == 0 {
 		m, err := by(func(m *memory) error { return m.importVirtual(h.File, opts) })
 		if err == nil || lost(err) {
 			return m, err

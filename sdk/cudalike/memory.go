@@ -41,7 +41,7 @@ func (d *device) Alloc(r driver.AllocRequest) (driver.Memory, error) {
 			return m.allocPinned()
 		case r.Size > d.info.TotalMemory:
 			return fmt.Errorf("%w: %d bytes are asked of a device that has %d", driver.ErrOutOfMemory, r.Size, d.info.TotalMemory)
-		case d.virtual():
+		case d.virtual:
 			return m.allocVirtual(r.Export != "")
 		default:
 			return m.allocPlain()

@@ -76,13 +76,14 @@ func TestReleasesThatWaitForTheDeviceArePutOffWhileItIsBusy(t *testing.T) {
 		virtual, err := r.Device.Alloc(driver.AllocRequest{Size: r.Caps.Granularity, Kind: driver.DeviceMemory})
 		r.Check(err)
 
+		released := c.Calls("cuMemRelease")
 		c.Hold(true)
 		r.Check(r.Queue.Fill(word, 1))
 		r.Submit(r.Queue)
 		for _, release := range []func() error{k.Close, registered.Free, virtual.Free} {
 			r.Check(release())
 		}
-		wantCalls(t, c, map[string]int{"cuModuleUnload": 0, "cuMemHostUnregister": 0, "cuMemRelease": 1})
+		wantCalls(t, c, map[string]int{"cuModuleUnload": 0, "cuMemHostUnregister": 0, "cuMemRelease": released + 1})
 		c.Hold(false)
 		r.Finish(r.Queue)
 		r.Await("the releases", func() bool { return c.Calls("cuModuleUnload") == 1 && c.Calls("cuMemHostUnregister") == 1 })
@@ -113,7 +114,7 @@ func TestMappedMemoryWorksWhereNoMemfdCanBeRegistered(t *testing.T) {
 	c := standin.Attach(t, standin.CUDA(t))
 	c.Fail("cuMemHostRegister_v2", 1, standin.InvalidValue)
 	run(t, New(loadStandIn), func(r *rig.Rig) {
-		if r.Caps.HostAlignment != 0 || len(r.Caps.MappedExports) != 0 {
+		if r.Caps.HostAlignment != 0 || len(r.Caps.MappedExports) != 0 || len(r.Caps.Fallbacks) != 1 || r.Caps.Fallbacks[0].Lost != "host pages" {
 			t.Errorf("host pages are claimed: %+v", r.Caps)
 		}
 		rig.Everything(r)

@@ -1,6 +1,7 @@
 package cudalike
 
 import (
+	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -10,7 +11,7 @@ import (
 )
 
 // Virtual memory can be exported, can be read-only, can ask for its address, and
-// is freed without waiting for the device.
+// in CUDA is freed without waiting for the device.
 
 func (d *device) location() location { return location{kind: locationDevice, id: d.handle} }
 
@@ -67,12 +68,17 @@ func (m *memory) mapPhysical(physical uintptr, opts driver.ImportOptions) error 
 	if err := a.Map.call(address, m.size, 0, physical, 0); err != nil {
 		return err
 	}
-	m.undo.add(a.Unmap.later(address, m.size))
 	access := &accessDesc{location: m.device.location(), flags: accessReadWrite}
 	if opts.ReadOnly {
 		access.flags = accessRead
 	}
-	return a.SetAccess.call(address, m.size, access, 1)
+	err := a.SetAccess.call(address, m.size, access, 1)
+	if isMapped := m.device.dialect.IsMapped; err != nil && isMapped != nil && !isMapped(address, m.size) {
+		return fmt.Errorf("%s reported success and mapped nothing: %w", a.Map.name, err)
+	}
+	m.undo.add(a.Unmap.later(address, m.size))
+	m.info.FreesLate = m.device.dialect.UnmapWaits
+	return err
 }
 
 func (m *memory) reserve(hint uint64) error {

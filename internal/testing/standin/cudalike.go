@@ -55,10 +55,11 @@ func CUDA(t testing.TB) []string {
 	return append(naming(library, "CUDA", "NVRTC", "CUBLAS", "CUFFT"), workFolder(t))
 }
 
-// HIP is [CUDA] for the hip plugin. The version is "5.2", "6.2" or "7.1".
+// HIP is [CUDA] for the hip plugin. The version is "5.2", "6.2", "6.3", "7.1" or "8.0".
+// Like the real one, its hipMemMap reports success when it has been made to fail.
 func HIP(t testing.TB, version string) []string {
 	t.Helper()
-	number, ok := map[string]int{"5.2": 502, "6.2": 602, "7.1": 701}[version]
+	number, ok := map[string]int{"5.2": 502, "6.2": 602, "6.3": 603, "7.1": 701, "8.0": 800}[version]
 	if !ok {
 		t.Fatalf("there is no stand-in for HIP %s", version)
 	}

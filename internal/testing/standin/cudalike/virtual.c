@@ -14,8 +14,8 @@ struct physical {
 
 static int check(const Properties *p)
 {
-	/* Before 6.2 nothing can be exported, and 5.2 orders the fields differently. */
-	REQUIRE(!HIP || HIP >= 602);
+	/* Before 6.2 nothing can be exported, and 5.2 orders the fields differently. 6.2 frees nothing. */
+	REQUIRE(!HIP || HIP >= 603);
 	REQUIRE(p->type == 1 && p->location.type == ON_DEVICE && p->location.id == current);
 	REQUIRE(p->HANDLE_TYPES <= POSIX_FD);
 	return OK;
@@ -116,7 +116,8 @@ Result API(cuMemAddressFree, hipMemAddressFree)(Pointer pointer, size_t size)
 
 Result API(cuMemMap, hipMemMap)(Pointer pointer, size_t size, size_t offset, Physical handle, unsigned long long flags)
 {
-	ENTER(0);
+	ENTER(HIP ? RELEASE : 0);
+	if (call.result) return OK; /* HIP keeps a failure to itself. */
 	FIND(physical, p, PHYSICAL, handle);
 	struct region *range = region_at(RESERVATION, (uintptr_t)pointer);
 	REQUIRE(range && size <= range->size && !region_at(MAPPING, (uintptr_t)pointer) && offset == 0 && flags == 0);
@@ -126,10 +127,22 @@ Result API(cuMemMap, hipMemMap)(Pointer pointer, size_t size, size_t offset, Phy
 	return OK;
 }
 
-/* This waits for nothing: work that still uses the range faults. */
+#if HIP
+Result hipMemGetAddressRange(Pointer *base, size_t *size, Pointer pointer)
+{
+	ENTER(0);
+	struct region *r = region_at(MAPPING, (uintptr_t)pointer);
+	if (!r) return NOT_FOUND;
+	*base = r->base, *size = r->size;
+	return OK;
+}
+#endif
+
+/* In CUDA this waits for nothing: work that still uses the range faults. */
 Result API(cuMemUnmap, hipMemUnmap)(Pointer pointer, size_t size)
 {
 	ENTER(RELEASE);
+	if (HIP) wait_for_device();
 	struct region *r = region_at(MAPPING, (uintptr_t)pointer);
 	REQUIRE(r && r->size == size);
 	reserve(r->base, size, MAP_FIXED);
@@ -141,6 +154,7 @@ Result API(cuMemSetAccess, hipMemSetAccess)(Pointer pointer, size_t size, const 
 {
 	ENTER(0);
 	struct region *r = region_at(MAPPING, (uintptr_t)pointer);
+	if (HIP && !r) return BAD_VALUE;
 	REQUIRE(r && r->size == size && count == 1 && access->location.type == ON_DEVICE && access->location.id == current);
 	REQUIRE(access->flags == 1 || access->flags == 3);
 	r->protection = access->flags == 1 ? PROT_READ : PROT_READ | PROT_WRITE;

@@ -42,7 +42,7 @@ type backend struct {
 }
 
 func (b *backend) Devices() ([]driver.DeviceInfo, error) {
-	files := []string{"libamdf.so.5", "libamdf.so"}
+	files := []string{"libamdf.so.5", "libamdf.so.0", "libamdf.so"} // ROCm/rocm-systems builds the second.
 	if file := os.Getenv(libraryVariable); file != "" {
 		files = []string{file}
 	}

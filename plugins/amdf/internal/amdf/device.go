@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/gpuhost/gpuhost/plugins/amdf/internal/libamdf"
+	"github.com/gpuhost/gpuhost/sdk"
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
@@ -48,7 +49,7 @@ func (d *device) open(id [2]uint64) (err error) {
 	return d.probe()
 }
 
-// probe derives the capabilities from the profiles that the library offers.
+// probe derives the capabilities from the profiles that the library offers, and tries host pages.
 func (d *device) probe() error {
 	c := driver.Capabilities{Granularity: int64(pageSize), AdmitsPeers: true, Addresses: true, CopiesOnCPU: true}
 	dmaBuf := []driver.HandleKind{driver.DMABuf}
@@ -68,7 +69,7 @@ func (d *device) probe() error {
 		}
 	}
 	d.capabilities = c
-	return nil
+	return sdk.ProbeHostPages(d, &d.capabilities)
 }
 
 func (d *device) Capabilities() driver.Capabilities { return d.capabilities }

@@ -18,7 +18,7 @@ func config(t *testing.T, env []string) conformance.Config {
 }
 
 func TestConformanceOnTheStandIns(t *testing.T) {
-	for _, version := range []string{"5.2", "6.2", "7.1"} {
+	for _, version := range []string{"5.2", "6.3", "7.1"} {
 		t.Run(version, func(t *testing.T) { conformance.Test(t, config(t, standin.HIP(t, version))) })
 	}
 }

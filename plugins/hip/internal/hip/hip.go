@@ -34,6 +34,8 @@ const (
 	oldest         = 5*majorStep + 2*minorStep
 	cooperatesFrom = 5*majorStep + 5*minorStep
 	exportsFrom    = 6*majorStep + 2*minorStep
+	// ROCm 6.4.0 and 6.4.1 call themselves 6.4.43482 and 6.4.43483.
+	rocm642 = 6*majorStep + 4*minorStep + 43484
 	// unknownFrom is the first version whose structures have not been checked.
 	unknownFrom = 8 * majorStep
 )
@@ -42,11 +44,23 @@ func (v version) major() int { return int(v / majorStep) }
 
 func (v version) String() string { return fmt.Sprintf("HIP %d.%d", v.major(), v%majorStep/minorStep) }
 
-func (v version) check() error {
+func (v version) check(library string) error {
 	if v < oldest || v >= unknownFrom {
-		return fmt.Errorf("%w: this is %v, but the plugin needs at least %v and less than %v", driver.ErrAbsent, v, oldest, unknownFrom)
+		return fmt.Errorf("%w: %s is %v, but the plugin needs at least %v and less than %v", driver.ErrAbsent, library, v, oldest, unknownFrom)
 	}
 	return nil
+}
+
+// virtualMemoryFault says what is wrong with a release's virtual memory, if anything is.
+// No probe at the start could show a leak, as other programs change what is free.
+func (v version) virtualMemoryFault() string {
+	switch release := v - v%minorStep; {
+	case v < exportsFrom:
+		return fmt.Sprintf("%v cannot export it", v)
+	case release == exportsFrom, release == rocm642-rocm642%minorStep && v < rocm642:
+		return "ROCm 6.2, 6.4.0 and 6.4.1 never free it; use 6.3, or 6.4.2 or later"
+	}
+	return ""
 }
 
 // candidates lists the loader's own search for each name, then ROCm's folders.
@@ -69,8 +83,14 @@ func rocmFolders() (folders []string) {
 	return folders
 }
 
+var (
+	knownNames = []string{"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"}
+	// newerNames are looked for last, so that a refusal can name what is there.
+	newerNames = []string{"libamdhip64.so.8", "libamdhip64.so.9", "libamdhip64.so.10", "libamdhip64.so"}
+)
+
 func loadRuntime() (*cudalike.Library, version, error) {
-	library, err := cudalike.Load("GPUHOST_HIP_LIBRARY", candidates("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5")...)
+	library, err := cudalike.Load("GPUHOST_HIP_LIBRARY", slices.Concat(candidates(knownNames...), candidates(newerNames...))...)
 	if err != nil {
 		return nil, 0, fmt.Errorf("%w; install ROCm's HIP runtime, or name its libamdhip64 in GPUHOST_HIP_LIBRARY", err)
 	}
@@ -78,7 +98,13 @@ func loadRuntime() (*cudalike.Library, version, error) {
 	if err := library.Call("hipRuntimeGetVersion", &v); err != nil {
 		return nil, 0, fmt.Errorf("%w: %s does not tell its version: %s", driver.ErrAbsent, library, err.Error())
 	}
-	return library, v, v.check()
+	return library, v, v.check(library.Path())
+}
+
+// isMapped asks for the range of an address. With XNACK, one that HIP does not know lies in a range of all memory.
+func isMapped(library *cudalike.Library, address uint64, size int64) bool {
+	var base, length uint64
+	return library.Call("hipMemGetAddressRange", &base, &length, address) == nil && base == address && length == uint64(size)
 }
 
 func load() (cudalike.Dialect, error) {
@@ -107,5 +133,9 @@ func load() (cudalike.Dialect, error) {
 		InspectModule: inspect,
 		BLAS:          blasLibrary(v),
 		FFT:           fftLibrary(),
+
+		NoVirtualMemory: v.virtualMemoryFault(),
+		UnmapWaits:      true, // It goes through the null stream, which shares a hardware queue with others.
+		IsMapped:        func(address uint64, size int64) bool { return isMapped(library, address, size) },
 	}, nil
 }

@@ -3,6 +3,7 @@ package hip
 import (
 	"encoding/binary"
 	"errors"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -16,7 +17,7 @@ import (
 
 func eachVersion(t *testing.T, test func(t *testing.T, version string, env []string)) {
 	t.Helper()
-	for _, version := range []string{"5.2", "6.2", "7.1"} {
+	for _, version := range []string{"5.2", "6.3", "7.1"} {
 		t.Run(version, func(t *testing.T) { test(t, version, standin.HIP(t, version)) })
 	}
 }
@@ -81,9 +82,77 @@ func TestAbsentWithoutADevice(t *testing.T) {
 
 func TestOtherVersionsAreAbsent(t *testing.T) {
 	for v, absent := range map[version]bool{50120531: true, 50221153: false, 70253210: false, 80000000: true} {
-		if err := v.check(); errors.Is(err, driver.ErrAbsent) != absent {
+		if err := v.check("it"); errors.Is(err, driver.ErrAbsent) != absent {
 			t.Errorf("%v gives %v", v, err)
 		}
+	}
+}
+
+func TestANewerLibraryIsFoundAndNamed(t *testing.T) {
+	_, built, _ := strings.Cut(standin.HIP(t, "8.0")[0], "=")
+	root := t.TempDir()
+	if err := errors.Join(os.Mkdir(root+"/lib", 0o700), os.Symlink(built, root+"/lib/libamdhip64.so.8")); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("ROCM_PATH", root)
+	t.Setenv("GPUHOST_HIP_LIBRARY", "")
+	defer func(names []string) { knownNames = names }(knownNames)
+	knownNames = nil // One that is installed here would be preferred.
+	if _, err := New().Devices(); !errors.Is(err, driver.ErrAbsent) || !strings.Contains(err.Error(), built+" is HIP 8.0, but") {
+		t.Errorf("got %v, want ErrAbsent with the library and its version", err)
+	}
+}
+
+func TestReleasesThatLeakVirtualMemoryDoWithoutIt(t *testing.T) {
+	for v, usable := range map[version]bool{
+		60140093: false, 60241133: false, 60241134: false, 60342134: true, 60443482: false, 60443483: false, 60443484: true, 70253210: true,
+	} {
+		if fault := v.virtualMemoryFault(); (fault == "") != usable {
+			t.Errorf("%d gives %q", v, fault)
+		}
+	}
+	controls := standin.Attach(t, standin.HIP(t, "6.2"))
+	err := rig.Run(New(), func(r *rig.Rig) {
+		if f := r.Caps.Fallbacks; len(r.Caps.DeviceExports) != 0 || len(f) != 1 || !strings.Contains(f[0].Reason, "never free it") {
+			t.Errorf("the capabilities are %+v", r.Caps)
+		}
+		rig.Everything(r)
+	})
+	if n := controls.Calls("hipMemCreate"); err != nil || n != 0 {
+		t.Errorf("got %v after %d calls of hipMemCreate", err, n)
+	}
+}
+
+func TestAMapThatFailsInSilenceIsNotUnmapped(t *testing.T) {
+	controls := standin.Attach(t, standin.HIP(t, "6.3"))
+	controls.Fail("hipMemMap", 1, standin.Unknown)
+	err := rig.Run(New(), func(r *rig.Rig) {
+		if f := r.Caps.Fallbacks; len(f) != 1 || !strings.Contains(f[0].Reason, "hipMemMap reported success and mapped nothing") {
+			t.Errorf("the fallbacks are %+v", f)
+		}
+		rig.Everything(r)
+	})
+	if n := controls.Calls("hipMemUnmap"); err != nil || n != 0 {
+		t.Errorf("got %v after %d calls of hipMemUnmap", err, n)
+	}
+}
+
+func TestAnUnmapIsPutOffWhileTheDeviceIsBusy(t *testing.T) {
+	controls := standin.Attach(t, standin.HIP(t, "7.1"))
+	err := rig.Run(New(), func(r *rig.Rig) {
+		m, err := r.Device.Alloc(driver.AllocRequest{Size: r.Caps.Granularity, Kind: driver.DeviceMemory})
+		r.Check(err)
+		before := controls.Calls("hipMemUnmap")
+		r.Check(r.Queue.Fill(r.Alloc(driver.DeviceMemory, ""), 1)) // Unsubmitted, it keeps the device busy.
+		r.Check(m.Free())
+		if controls.Calls("hipMemUnmap") != before {
+			t.Error("the memory was unmapped at once")
+		}
+		r.Finish(r.Queue)
+		r.Await("the unmap", func() bool { return controls.Calls("hipMemUnmap") == before+1 })
+	})
+	if err != nil {
+		t.Error(err)
 	}
 }
 
@@ -148,7 +217,7 @@ func symbolIn(t *testing.T, image []byte, name string) cudalike.Symbol {
 }
 
 func TestSignaturesAndDamagedCodeObjects(t *testing.T) {
-	standin.Attach(t, standin.HIP(t, "6.2"))
+	standin.Attach(t, standin.HIP(t, "6.3"))
 	d := loadOn(t, 0)
 	compiled, _, err := d.CompileModule(driver.Source{Code: rig.Code(d.Formats)}, cudalike.Target{})
 	if err != nil {

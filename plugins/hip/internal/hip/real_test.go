@@ -30,7 +30,7 @@ func realRuntime(t *testing.T) (*cudalike.Library, version) {
 
 func TestRealLibraryHasEverySymbol(t *testing.T) {
 	library, v := realRuntime(t)
-	for _, symbol := range slices.AppendSeq([]string{"hipGetDevice", propertiesOf(v).symbol}, maps.Values(symbols(exportsFrom))) {
+	for _, symbol := range slices.AppendSeq([]string{"hipGetDevice", "hipMemGetAddressRange", propertiesOf(v).symbol}, maps.Values(symbols(exportsFrom))) {
 		if !library.Has(symbol) && (v >= cooperatesFrom || symbol != "hipModuleLaunchCooperativeKernel") {
 			t.Errorf("%s has no %s", library, symbol)
 		}

@@ -89,7 +89,7 @@ func (p *pair) takeTurns(source core.Buffer, other core.Device) {
 const pairSize = 64 << 10
 
 func TestHIPImportsADMABufOfVulkan(t *testing.T) {
-	for _, version := range []string{"5.2", "6.2", "7.1"} {
+	for _, version := range []string{"5.2", "6.3", "7.1"} {
 		t.Run(version, func(t *testing.T) {
 			p := openPair(t, version)
 			p.takeTurns(must(p.vulkan.Alloc(testenv.Context(t), pairSize, core.AllocOptions{SharedWith: []core.Device{p.hip}})), p.hip)
@@ -98,12 +98,12 @@ func TestHIPImportsADMABufOfVulkan(t *testing.T) {
 }
 
 func TestVulkanImportsADMABufOfHIP(t *testing.T) {
-	p := openPair(t, "6.2")
+	p := openPair(t, "6.3")
 	p.takeTurns(must(p.hip.Alloc(testenv.Context(t), pairSize, core.AllocOptions{})), p.vulkan)
 }
 
 func TestAnotherHIPDeviceIsNotPaired(t *testing.T) {
-	p, ctx := openPair(t, "6.2"), testenv.Context(t)
+	p, ctx := openPair(t, "6.3"), testenv.Context(t)
 	other := testenv.Device(t, p.rt, "hip:1")
 	_, err := must(p.vulkan.Alloc(ctx, pairSize, core.AllocOptions{Export: core.DMABuf})).Share(ctx, other)
 	refused(t, err, core.ErrNoRoute, "but hip:1 has")

@@ -20,7 +20,7 @@ func TestCommand(t *testing.T) {
 	case "cuda":
 		env = standin.CUDA(t)
 	case "hip":
-		env = standin.HIP(t, "6.2")
+		env = standin.HIP(t, "7.1")
 	case "amdf":
 		env, _ = standin.ControlledAMDF(t)
 	}

@@ -8,6 +8,9 @@ import (
 	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 )
 
+// allButSlowShaders leaves out the cases of matmul and fft, whose shaders the stand-in only passes on.
+const allButSlowShaders = "^([^o]|o[^p]|operation/[^mf])"
+
 func TestConformance(t *testing.T) {
 	path := testenv.Build(t, "github.com/gpuhost/gpuhost/plugins/vulkan/cmd/gpuhost-vulkan")
 	for _, d := range drivers {
@@ -17,8 +20,8 @@ func TestConformance(t *testing.T) {
 			t.Log(testenv.Device(t, rt, "vulkan").Info())
 			ok(t, rt.Close())
 			config := conformance.Config{Name: "vulkan", Plugin: plugin, Peer: testenv.CPU(t)}
-			if d.name == "stand-in" { // All but the slow cases of matmul and fft, whose shaders it only passes on.
-				config.Match = "^([^o]|o[^p]|operation/[^mf])"
+			if d.name == "stand-in" {
+				config.Match = allButSlowShaders
 			}
 			conformance.Test(t, config)
 		})

@@ -22,6 +22,7 @@ type device struct {
 	clock     clock
 	encoders  int // how many threads may encode one backlog
 
+	probed   driver.Capabilities // only HostAlignment and Fallbacks
 	reserve  reserve
 	patterns *memory // the source of the ends of unaligned fills
 	absent   span    // what a binding with no buffer gets
@@ -49,7 +50,7 @@ func (d *device) open() error {
 	d.reserve.mu.Unlock()
 	err := d.openQueues()
 	if err == nil {
-		err = errors.Join(d.makePatterns(), d.makeAbsent(), d.readMatrixShapes())
+		err = errors.Join(d.makePatterns(), d.makeAbsent(), d.readMatrixShapes(), d.probe())
 	}
 	if err != nil {
 		return errors.Join(err, d.Close())
@@ -83,10 +84,12 @@ func (d *device) Capabilities() driver.Capabilities {
 	imports, exports := d.semaphoreSharing()
 	return driver.Capabilities{
 		Granularity:        d.granularity(),
+		MaxAllocation:      d.maxAllocation(d.granularity()),
+		Fallbacks:          d.probed.Fallbacks,
 		DeviceExports:      d.exportKinds(deviceUse),
 		MappedExports:      d.exportKinds(coherentUse),
 		Imports:            d.handleKinds(vk.ExternalMemoryFeatureImportableBit),
-		HostAlignment:      int64(d.hostAlignment),
+		HostAlignment:      d.probed.HostAlignment,
 		PreferAsOwner:      true,
 		Addresses:          d.hasAddresses(),
 		ReportsFreeMemory:  d.extensions[vk.EXTMemoryBudgetExtensionName],

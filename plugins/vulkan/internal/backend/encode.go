@@ -105,7 +105,7 @@ func (e *encoder) findShared(p *program, steps []step) {
 			at, seen := e.indexOf[s.memory]
 			if !seen {
 				at, e.indexOf[s.memory] = len(e.shared), len(e.shared)
-				e.shared = append(e.shared, vk.BufferMemoryBarrier{Buffer: s.memory.buffer, Offset: s.start})
+				e.shared = append(e.shared, vk.BufferMemoryBarrier{Buffer: s.memory.buffer, Offset: s.start, SrcQueueFamilyIndex: s.memory.outsiders()})
 			}
 			b := &e.shared[at]
 			start, end := min(b.Offset, s.start), max(b.Offset+b.Size, s.end)
@@ -128,18 +128,18 @@ func (e *encoder) acquire() {
 	all := e.family.with(e.scope)
 	for i := range e.shared {
 		b := &e.shared[i]
-		b.SrcQueueFamilyIndex, b.DstQueueFamilyIndex = vk.QueueFamilyExternal, e.owner()
+		b.DstQueueFamilyIndex = e.owner()
 		b.SrcAccessMask, b.DstAccessMask = 0, all.access
 	}
 	e.barrier(e.family.scope, all, e.shared)
-	e.passImages(vk.QueueFamilyExternal, e.family.index, scope{stages: e.family.stages}, shaderScope)
+	e.passImages(scope{stages: e.family.stages}, shaderScope)
 }
 
 func (e *encoder) release() {
-	e.passImages(e.family.index, vk.QueueFamilyExternal, shaderScope, scope{stages: vk.PipelineStageBottomOfPipeBit})
+	e.passImages(shaderScope, scope{stages: vk.PipelineStageBottomOfPipeBit})
 	for i := range e.shared {
 		b := &e.shared[i]
-		b.SrcQueueFamilyIndex, b.DstQueueFamilyIndex = e.owner(), vk.QueueFamilyExternal
+		b.SrcQueueFamilyIndex, b.DstQueueFamilyIndex = b.DstQueueFamilyIndex, b.SrcQueueFamilyIndex
 		b.SrcAccessMask, b.DstAccessMask = e.family.writes, 0
 	}
 	e.barrier(e.family.scope, hostScope, nil)

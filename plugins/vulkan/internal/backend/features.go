@@ -88,6 +88,9 @@ func (d *device) usedExtensions() []string {
 		vk.EXTExternalMemoryHostExtensionName, vk.KHRExternalSemaphoreFdExtensionName,
 		vk.EXTMemoryBudgetExtensionName, vk.KHRPushDescriptorExtensionName, vk.KHRShaderNonSemanticInfoExtensionName,
 	}
+	if d.extensions[vk.EXTExternalMemoryDmaBufExtensionName] {
+		names = append(names, vk.EXTQueueFamilyForeignExtensionName)
+	}
 	for _, x := range d.features.extensions() {
 		names = append(names, x.name)
 	}

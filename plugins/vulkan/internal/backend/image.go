@@ -207,17 +207,19 @@ func (e *encoder) noteImage(m *image) {
 		e.seenImages[m] = struct{}{}
 		e.images = append(e.images, vk.ImageMemoryBarrier{
 			OldLayout: vk.ImageLayoutGeneral, NewLayout: vk.ImageLayoutGeneral, Image: m.handle, SubresourceRange: wholeImage,
+			SrcQueueFamilyIndex: e.family.index, DstQueueFamilyIndex: m.bytes.memory.outsiders(),
 		})
 	}
 }
 
-func (e *encoder) passImages(from, to uint32, before, after scope) {
+// passImages hands the images to whichever side does not have them: first to this queue, and then back.
+func (e *encoder) passImages(before, after scope) {
 	if len(e.images) == 0 {
 		return
 	}
 	for i := range e.images {
 		b := &e.images[i]
-		b.SrcQueueFamilyIndex, b.DstQueueFamilyIndex, b.SrcAccessMask, b.DstAccessMask = from, to, before.writes, after.access
+		b.SrcQueueFamilyIndex, b.DstQueueFamilyIndex, b.SrcAccessMask, b.DstAccessMask = b.DstQueueFamilyIndex, b.SrcQueueFamilyIndex, before.writes, after.access
 	}
 	e.vk.CmdPipelineBarrier(e.cb, before.stages, after.stages, 0, nil, nil, e.images)
 }

@@ -104,6 +104,9 @@ func (d *device) Register(pages []byte, opts driver.ImportOptions) (driver.Memor
 	if err := d.validation.err(); err != nil {
 		return nil, err
 	}
+	if opts.ReadOnly && d.needsCare() {
+		return nil, errReadOnlyPages
+	}
 	size := uint64(len(pages))
 	m := &memory{
 		d: d, origin: registered, handleType: vk.ExternalMemoryHandleTypeHostAllocationBitEXT,

@@ -110,8 +110,8 @@ func (d *device) bufferUsage() uint32 {
 
 func (m *memory) createBuffer(size uint64) error {
 	d := m.d
-	if size > d.maxBufferSize {
-		return fmt.Errorf("%w: a buffer on %s holds at most %d bytes", driver.ErrOutOfMemory, d.info.Name, d.maxBufferSize)
+	if err := d.checkBufferSize(size); err != nil {
+		return err
 	}
 	info := &vk.BufferCreateInfo{Size: size, Usage: d.bufferUsage()}
 	if d.transfer != nil {

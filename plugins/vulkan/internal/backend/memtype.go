@@ -70,6 +70,13 @@ func (t *memoryTable) heapSize(index uint32) uint64 {
 	return t.MemoryHeaps[t.MemoryTypes[index].HeapIndex].Size
 }
 
+func (t *memoryTable) largestHeap() (size uint64) {
+	for _, heap := range t.MemoryHeaps[:t.MemoryHeapCount] {
+		size = max(size, heap.Size)
+	}
+	return size
+}
+
 // deviceHeap returns the heap of device memory. Every device has one.
 func (t *memoryTable) deviceHeap() uint32 {
 	index, _ := t.choose(deviceUse, anyType)

@@ -36,6 +36,7 @@ type queue struct {
 	lastLaunch, lastStall uint64
 
 	counter    uint64 // where the driver writes the timeline's value
+	asked      vk.SemaphoreWaitInfo
 	quietSince time.Time
 }
 
@@ -136,11 +137,17 @@ func (q *queue) poll() error {
 	case q.counter > q.submitted: // how some drivers free the waiters of a lost device
 		return fmt.Errorf("%w: a timeline jumped to %#x, past the %d that was submitted", driver.ErrDeviceLost, q.counter, q.submitted)
 	case q.counter > q.reached:
+		if err := q.askAboutResets(); err != nil {
+			return err
+		}
 		q.reached, q.quietSince = q.counter, time.Time{}
 	case q.quietSince.IsZero():
 		q.quietSince = time.Now()
 	case time.Since(q.quietSince) >= probeInterval:
 		q.quietSince = time.Now()
+		if err := q.askAboutResets(); err != nil {
+			return err
+		}
 		return d.checkAlive(q.tenant.last)
 	}
 	return nil

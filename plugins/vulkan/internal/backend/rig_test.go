@@ -88,7 +88,7 @@ func runIn(t testing.TB, dir, program string, args ...string) {
 func buildStandIn(t testing.TB, dir string) []byte {
 	needHeaders(t)
 	ok(t, os.CopyFS(dir, must(fs.Sub(standInSource, "testdata/standin"))))
-	runIn(t, dir, "cc", "-shared", "-fPIC", "-o", "standin.so", "device.c", "dmabuf.c", "image.c", "memory.c", "queue.c", "-ldl", "-pthread")
+	runIn(t, dir, "cc", "-shared", "-fPIC", "-o", "standin.so", "device.c", "dmabuf.c", "drivers.c", "image.c", "memory.c", "queue.c", "-ldl", "-pthread")
 	return must(os.ReadFile(filepath.Join(dir, "standin.so")))
 }
 
@@ -112,6 +112,11 @@ func standIn(t testing.TB) []string {
 	manifest := filepath.Join(dir, "standin.json")
 	ok(t, os.WriteFile(manifest, []byte(`{"file_format_version": "1.0.0", "ICD": {"api_version": "1.3.0", "library_path": "./standin.so"}}`), 0o600))
 	return append(installed(t), "VK_ICD_FILENAMES="+manifest, "VK_DRIVER_FILES="+manifest, "STANDIN_LAVAPIPE="+lavapipe.ICD.Path)
+}
+
+// likeDriver is standIn for one of Mesa's drivers: "radv" or "anv".
+func likeDriver(t testing.TB, name string) []string {
+	return append(standIn(t), "STANDIN_DRIVER="+name)
 }
 
 var drivers = []struct {

@@ -45,6 +45,8 @@ const (
 	DescriptorTypeStorageBuffer                                = 7
 	DescriptorTypeStorageImage                                 = 3
 	DescriptorTypeUniformBuffer                                = 6
+	DriverIdMesaRadv                                           = 3
+	DriverIdNvidiaProprietary                                  = 4
 	ErrorDeviceLost                                     Result = -4
 	ErrorFormatNotSupported                             Result = -11
 	ErrorIncompatibleDriver                             Result = -9
@@ -67,6 +69,7 @@ const (
 	EXTExternalMemoryHostExtensionName                         = "VK_EXT_external_memory_host"
 	EXTMemoryBudgetExtensionName                               = "VK_EXT_memory_budget"
 	EXTPciBusInfoExtensionName                                 = "VK_EXT_pci_bus_info"
+	EXTQueueFamilyForeignExtensionName                         = "VK_EXT_queue_family_foreign"
 	EXTRobustness2ExtensionName                                = "VK_EXT_robustness2"
 	EXTShaderAtomicFloat2ExtensionName                         = "VK_EXT_shader_atomic_float2"
 	EXTShaderAtomicFloatExtensionName                          = "VK_EXT_shader_atomic_float"
@@ -144,6 +147,7 @@ const (
 	QueryTypeTimestamp                                         = 2
 	QueueComputeBit                                            = 1 << 1
 	QueueFamilyExternal                                        = 1<<32 - 2
+	QueueFamilyForeignEXT                                      = 1<<32 - 3
 	QueueFamilyIgnored                                         = 1<<32 - 1
 	QueueGraphicsBit                                           = 1 << 0
 	QueueProtectedBit                                          = 1 << 4

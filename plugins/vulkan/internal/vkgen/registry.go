@@ -156,7 +156,7 @@ func ownDecls(all []decl) []decl {
 	return slices.DeleteFunc(all, func(d decl) bool { return foreign(d.API) })
 }
 
-var complements = strings.NewReplacer("(~0U)", "1<<32 - 1", "(~1U)", "1<<32 - 2", "(~0ULL)", "1<<64 - 1")
+var complements = strings.NewReplacer("(~0U)", "1<<32 - 1", "(~1U)", "1<<32 - 2", "(~2U)", "1<<32 - 3", "(~0ULL)", "1<<64 - 1")
 
 func (r *registry) addEnums(enums []enum, group string, extension int) {
 	for _, e := range enums {

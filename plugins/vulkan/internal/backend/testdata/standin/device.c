@@ -27,7 +27,7 @@ static VkResult CreateInstance(const VkInstanceCreateInfo *info, const VkAllocat
 
 static void disguise(VkPhysicalDeviceProperties *p) {
     p->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
-    p->vendorID = 0x10de;
+    p->vendorID = vendor();
     strcpy(p->deviceName, "stand-in");
 }
 
@@ -39,6 +39,7 @@ static void GetPhysicalDeviceProperties(VkPhysicalDevice p, VkPhysicalDeviceProp
 static void GetPhysicalDeviceProperties2(VkPhysicalDevice p, VkPhysicalDeviceProperties2 *out) {
     REAL(GetPhysicalDeviceProperties2)(p, out);
     disguise(&out->properties);
+    describe_driver(out);
     VkPhysicalDevicePCIBusInfoPropertiesEXT *pci = find_struct(out, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT);
     if (pci) // where the stand-in for HIP has its first device
         *pci = (VkPhysicalDevicePCIBusInfoPropertiesEXT){pci->sType, pci->pNext, .pciDomain = 0xffff, .pciBus = 0xa0};
@@ -49,6 +50,7 @@ static const VkExtensionProperties added[] = {
     {VK_EXT_EXTERNAL_MEMORY_DMA_BUF_EXTENSION_NAME, 1},
     {VK_EXT_MEMORY_BUDGET_EXTENSION_NAME, 1},
     {VK_EXT_PCI_BUS_INFO_EXTENSION_NAME, 1},
+    {VK_EXT_QUEUE_FAMILY_FOREIGN_EXTENSION_NAME, 1},
 };
 
 static int is_added(const char *name) {

@@ -114,6 +114,10 @@ static VkResult allocate(VkDevice d, VkMemoryAllocateInfo info, const VkAllocati
     const VkExportMemoryAllocateInfo *to = find_struct(&info, VK_STRUCTURE_TYPE_EXPORT_MEMORY_ALLOCATE_INFO);
     if ((from && from->handleType == DMA_BUF) || (to && to->handleTypes == DMA_BUF))
         return allocate_dma_buf(d, from, a, m);
+    const VkImportMemoryHostPointerInfoEXT *pages = find_struct(&info, VK_STRUCTURE_TYPE_IMPORT_MEMORY_HOST_POINTER_INFO_EXT);
+    VkResult refusal = pages ? check_host_pointer(pages->pHostPointer) : VK_SUCCESS;
+    if (refusal != VK_SUCCESS)
+        return refusal;
     info.memoryTypeIndex = 0;
     return REAL(AllocateMemory)(d, &info, a, &m->memory);
 }

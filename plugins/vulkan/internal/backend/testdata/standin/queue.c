@@ -4,6 +4,11 @@
 //
 // STANDIN_LOST=stale or =jump makes the device lost from the start: no batch
 // runs, and the semaphores that it would signal stay put or go to the maximum.
+// With =silent they stay put, and only a wait tells.
+//
+// STANDIN_RESET names a file. The submission that finds and removes it is killed
+// as by a reset under Mesa: it and all later ones signal without having run, and
+// only a wait tells.
 #include "standin.h"
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -44,7 +49,8 @@ static struct queue {
 static pthread_mutex_t lists = PTHREAD_MUTEX_INITIALIZER, running = PTHREAD_MUTEX_INITIALIZER;
 static VkQueue real_queue;
 static int stopping;
-static const char *lost;
+static const char *lost, *reset_file;
+static _Atomic int was_reset;
 
 static void run(const struct batch *b) {
     for (uint32_t i = 0; i < b->waits; i++)
@@ -86,6 +92,8 @@ void start_queues(VkDevice device) {
     REAL(GetDeviceQueue)(device, 0, 0, &real_queue);
     stopping = 0;
     lost = getenv("STANDIN_LOST");
+    reset_file = getenv("STANDIN_RESET");
+    was_reset = has_unwritable_pages = 0;
     for (struct queue *q = queues; q < queues + COUNT(queues); q++) {
         set_loader_magic_value(q);
         pthread_cond_init(&q->changed, NULL);
@@ -133,6 +141,10 @@ static struct point *points(uint32_t n, const VkSemaphore *semaphores, const uin
 static VkResult QueueSubmit(VkQueue handle, uint32_t n, const VkSubmitInfo *info, VkFence fence) {
     if (n > 1)
         abort();
+    if (has_unwritable_pages)
+        return VK_ERROR_DEVICE_LOST;
+    if (n && reset_file && !unlink(reset_file))
+        was_reset = 1;
     if (lost) {
         for (uint32_t i = 0; n && !strcmp(lost, "jump") && i < info->signalSemaphoreCount; i++)
             *counter(info->pSignalSemaphores[i]) = UINT64_MAX;
@@ -141,7 +153,7 @@ static VkResult QueueSubmit(VkQueue handle, uint32_t n, const VkSubmitInfo *info
     struct batch *b = calloc(1, sizeof *b);
     if (n) {
         const VkTimelineSemaphoreSubmitInfo *values = find_struct(info, VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO);
-        *b = (struct batch){NULL, info->waitSemaphoreCount, info->signalSemaphoreCount, info->commandBufferCount};
+        *b = (struct batch){NULL, info->waitSemaphoreCount, info->signalSemaphoreCount, was_reset ? 0 : info->commandBufferCount};
         b->wait = points(b->waits, info->pWaitSemaphores, values->pWaitSemaphoreValues);
         b->signal = points(b->signals, info->pSignalSemaphores, values->pSignalSemaphoreValues);
         b->buffer = calloc(b->buffers + 1, sizeof *b->buffer);
@@ -250,6 +262,8 @@ static VkResult GetSemaphoreCounterValue(VkDevice d, VkSemaphore s, uint64_t *ou
 static VkResult WaitSemaphores(VkDevice d, const VkSemaphoreWaitInfo *info, uint64_t timeout) {
     if (info->semaphoreCount != 1)
         abort();
+    if (was_reset || (lost && !strcmp(lost, "silent")))
+        return VK_ERROR_DEVICE_LOST;
     for (uint64_t waited = 0; waited < timeout && *counter(*info->pSemaphores) < *info->pValues; waited += 100000)
         usleep(50);
     return *counter(*info->pSemaphores) >= *info->pValues ? VK_SUCCESS : VK_TIMEOUT;

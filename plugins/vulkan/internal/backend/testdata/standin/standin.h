@@ -3,6 +3,9 @@
 // check those paths: several queues in three families, shareable timeline
 // semaphores, memory that is not coherent, dma-buf handles and a memory budget.
 // It serves one device at a time.
+//
+// It plays NVIDIA's driver, or with STANDIN_DRIVER=radv or =anv one of Mesa's:
+// see drivers.c for how they differ.
 #define _GNU_SOURCE
 #define VK_NO_PROTOTYPES
 #include <pthread.h>
@@ -31,3 +34,8 @@ int new_dma_buf(size_t size);
 void *map_dma_buf(int fd, size_t size);
 void start_queues(VkDevice device);
 void stop_queues(void);
+
+void describe_driver(VkPhysicalDeviceProperties2 *out);
+uint32_t vendor(void);
+VkResult check_host_pointer(const void *pointer);
+extern _Atomic int has_unwritable_pages;

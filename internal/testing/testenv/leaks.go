@@ -57,7 +57,7 @@ func findLeaks(before map[string]string) (err error) {
 	for range 100 {
 		var errs []error
 		for fd, target := range descriptors(os.Getpid()) {
-			if before[fd] != target && !isGoRuntimes(target) {
+			if before[fd] != target && !staysOpen(target) {
 				errs = append(errs, fmt.Errorf("descriptor %s: %s", fd, target))
 			}
 		}
@@ -75,9 +75,9 @@ func findLeaks(before map[string]string) (err error) {
 	return err
 }
 
-// isGoRuntimes reports a descriptor that Go opens on first need and never closes.
-func isGoRuntimes(target string) bool {
-	return target == "anon_inode:[eventpoll]" || target == "anon_inode:[eventfd]"
+// staysOpen reports a descriptor that Go, or Mesa's drm-shim, opens on first need and never closes.
+func staysOpen(target string) bool {
+	return target == "anon_inode:[eventpoll]" || target == "anon_inode:[eventfd]" || strings.HasPrefix(target, "/memfd:shim mem")
 }
 
 func descriptors(pid int) map[string]string {

@@ -125,3 +125,33 @@ func TestEveryCallFailsInTurn(t *testing.T) {
 		t.Errorf("%d calls made %d functions fail, want 26: %v", calls, len(failed), failed)
 	}
 }
+
+func TestTheSecondNameIsLookedFor(t *testing.T) {
+	t.Setenv(libraryVariable, "")
+	r := newRig()
+	if r.err == nil {
+		t.Skip("a library is installed, or a stand-in is loaded under its name", r.close())
+	}
+	wantError(t, r.close(), driver.ErrAbsent, "libamdf.so.5:", "libamdf.so.0:")
+}
+
+func TestHostPagesThatTheKernelRefusesAreNotClaimed(t *testing.T) {
+	control := useStandIn(t)
+	for n := uint64(0); ; n++ {
+		control.FailCall(n, syscall.EFAULT)
+		r := newRig()
+		failed, err := control.FailedCall(), r.close()
+		switch failed {
+		case "":
+			t.Fatal("opening the devices registers no pages")
+		case "memory_create": // The first is the probe's.
+			if err != nil {
+				t.Fatal(err)
+			}
+			if c := r.gpu.Capabilities(); c.HostAlignment != 0 || len(c.Fallbacks) != 1 || !strings.Contains(c.Fallbacks[0].Reason, "refuses these pages") {
+				t.Errorf("the capabilities are %+v", c)
+			}
+			return
+		}
+	}
+}

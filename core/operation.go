@@ -22,7 +22,7 @@ type OperationSource struct {
 	// Attributes are all that is fixed before the first call, such as sizes.
 	Attributes map[string]string
 	// Library is the path of a shared library that is written to gpuhost's header.
-	// It runs inside the plugin, so it is checked as a [Plugin]'s file is, each time that it is loaded.
+	// It runs inside the plugin, so it is refused if others can write to it or its folder, each time that it is loaded.
 	Library string
 	// SHA256 pins the library's contents, in hexadecimal.
 	SHA256 string

@@ -29,9 +29,7 @@ func ProbeHostPages(device driver.Registrar, caps *driver.Capabilities) error {
 	m, err := device.Register(pages, driver.ImportOptions{})
 	switch {
 	case err == nil:
-		if err := m.Free(); err != nil {
-			return err // The driver may still use the pages, so they stay mapped.
-		}
+		return errors.Join(m.Free(), shm.Unmap(pages))
 	case errors.Is(err, driver.ErrUnsupported):
 		caps.HostAlignment = 0
 		caps.Fallbacks = append(caps.Fallbacks, driver.Fallback{Lost: "host pages", Instead: "copies through mapped memory", Reason: err.Error()})

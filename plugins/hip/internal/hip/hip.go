@@ -85,12 +85,13 @@ func rocmFolders() (folders []string) {
 
 var (
 	knownNames = []string{"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"}
-	// newerNames are looked for last, so that a refusal can name what is there.
-	newerNames = []string{"libamdhip64.so.8", "libamdhip64.so.9", "libamdhip64.so.10", "libamdhip64.so"}
+	// newerNames are looked for too, so that a refusal can name what is there.
+	newerNames = []string{"libamdhip64.so.8", "libamdhip64.so.9", "libamdhip64.so.10"}
 )
 
 func loadRuntime() (*cudalike.Library, version, error) {
-	library, err := cudalike.Load("GPUHOST_HIP_LIBRARY", slices.Concat(candidates(knownNames...), candidates(newerNames...))...)
+	names := slices.Concat(candidates(knownNames...), candidates(newerNames...), candidates("libamdhip64.so"))
+	library, err := cudalike.Load("GPUHOST_HIP_LIBRARY", names...)
 	if err != nil {
 		return nil, 0, fmt.Errorf("%w; install ROCm's HIP runtime, or name its libamdhip64 in GPUHOST_HIP_LIBRARY", err)
 	}

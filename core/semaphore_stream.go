@@ -14,11 +14,12 @@ import (
 
 // semaphoreUses is what a stream has pending on semaphores. It is guarded by rt.mu.
 type semaphoreUses struct {
-	signals  fifo[pendingSignal] // the first may have succeeded since
-	lastWait uint64              // the point of the last wait
-	guarded  bool                // guardWaits is running
-	heldAt   uint64              // the point of the wait that last held the stream
-	heldFor  time.Duration       // in ticks of guardWaits, of which a suspension is only one
+	signals   fifo[pendingSignal] // the first may have succeeded since
+	lastWait  uint64              // the point of the last wait
+	guarded   bool                // guardWaits is running
+	heldAt    uint64              // the point of the wait that last held the stream
+	heldFor   time.Duration       // in ticks of guardWaits, of which a suspension is only one
+	doomedFor time.Duration       // likewise, since the stream was told to stop
 }
 
 type pendingSignal struct {
@@ -87,10 +88,14 @@ func (s *stream) guardWaits() {
 		}
 		s.rt.mu.Do(func() {
 			s.refreshLocked()
-			goOn = s.Err == nil && s.doom == nil && s.Done < s.semaphores.lastWait
+			goOn = s.Err == nil && s.Done < s.semaphores.lastWait
 			s.semaphores.guarded = goOn
-			if goOn {
+			switch {
+			case !goOn:
+			case s.doom == nil:
 				s.abandonVainWaitLocked()
+			default:
+				s.hastenReleaseLocked()
 			}
 		})
 	}
@@ -131,6 +136,26 @@ func (s *stream) abandonVainWaitLocked() {
 	s.doom = sem.waitError(wait.on.Point, cause)
 	s.ring.Set(ring.Abort)
 	sem.page.Wake()
+}
+
+// hastenReleaseLocked fails the semaphores that may still hold the device of a stream that was
+// told to stop. Its thread would release them, but may be in a call that waits for the device.
+// A failed semaphore is also released by the plugin that keeps its timeline.
+func (s *stream) hastenReleaseLocked() {
+	s.semaphores.doomedFor += semaphoreInterval
+	if s.semaphores.doomedFor < releaseGrace/4 {
+		return
+	}
+	for _, wait := range s.deps.items[s.deps.head:] {
+		sem := timelineOf(wait.on).shares
+		if sem == nil || sem.native.file == nil {
+			continue
+		}
+		sem.refreshLocked()
+		if !wait.on.Stopped() && sem.page.Submitted.Load() >= wait.on.Point {
+			sem.failLocked(fmt.Errorf("a stream gave up waiting on the device for %d, which was promised", wait.on.Point))
+		}
+	}
 }
 
 func (s *Semaphore) waitError(value uint64, cause error) error {

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -151,37 +153,44 @@ func TestASemaphoreOutlivesItsPlugins(t *testing.T) {
 }
 
 func TestFailedWorkReleasesTheOtherSide(t *testing.T) {
-	for name, c := range map[string]struct {
+	for reason, c := range map[string]struct {
+		device string
 		value  byte
 		act    func(*world)
-		reason string
 	}{
-		"refused": {refuseValue, func(*world) {}, "the driver refuses this fill"},
-		"killed":  {holdValue, func(w *world) { w.kill("p") }, "killed"},
-		"closed":  {holdValue, func(w *world) { w.ok(w.rt.Close()) }, "the runtime is closed"},
+		"the driver refuses this fill": {"a", refuseValue, func(*world) {}},
+		"killed":                       {"p", holdValue, func(w *world) { w.kill("p") }},
+		"the runtime is closed":        {"p", holdValue, func(w *world) { w.ok(w.rt.Close()) }},
 	} {
-		t.Run(name, func(t *testing.T) {
+		t.Run(reason, func(t *testing.T) {
 			w := newWorld(t, core.Options{})
-			d := w.device("p")
-			s, b, o, gate := w.stream(d), w.filled(d, 64, 0), w.semaphore(d), w.semaphore(nil)
+			d := w.device(c.device)
+			s, b, o, gate := w.stream(d), w.filled(d, 64, 0), w.semaphore(w.device("p")), w.semaphore(nil)
 			w.ok(s.WaitSemaphore(w.ctx, gate.Semaphore, 1))
-			if c.value == refuseValue { // Only a queue that runs its commands at once can refuse one.
-				s = w.stream(w.device("a"))
-				b = w.filled(s.Device(), 64, 0)
-				w.ok(s.WaitSemaphore(w.ctx, gate.Semaphore, 1))
-			}
 			w.ok(s.Fill(w.ctx, b, c.value))
 			w.ok(s.Signal(w.ctx, o.Semaphore, 1))
 			w.ok(gate.Signal(1))
 			c.act(w)
 			w.timelineReaches(o, ring.Released)
-			_, reason := o.page.Failure()
-			w.is(errors.Join(os.ErrInvalid, errors.New(reason)), os.ErrInvalid, "signal 1", c.reason)
-			if value := o.page.Completed.Load(); value != 0 {
-				t.Errorf("the page is at %d", value)
+			if _, text := o.page.Failure(); !strings.Contains(text, reason) || o.page.Completed.Load() != 0 {
+				t.Errorf("the page is at %d, and says %q", o.page.Completed.Load(), text)
 			}
 		})
 	}
+}
+
+func TestADeviceIsReleasedWithoutItsOwnPlugin(t *testing.T) {
+	w := newWorld(t, core.Options{FreezeTimeout: time.Hour})
+	d := w.device("p")
+	s, o := w.stream(d), w.semaphore(w.device("q"))
+	w.park(s, o, w.filled(d, 64, 0))
+	end := must(s.Record(w.ctx))(w)
+	w.signal("p", syscall.SIGSTOP)
+	w.ok(s.Close())
+	w.timelineReaches(o, ring.Released)
+	w.signal("p", syscall.SIGCONT)
+	w.is(end.Wait(w.ctx), core.ErrClosed)
+	w.neverRestarted()
 }
 
 func TestAFailedStreamFailsWhatItIsAskedToSignal(t *testing.T) {

@@ -88,6 +88,9 @@ func (w *worker) passShared(g *gate, stopped, ok bool) (over bool) {
 	case stopped && !ok:
 	case !w.ring.Has(ring.Abort) && g.point <= w.ceiling:
 		return false
+	case w.finished >= g.point:
+		w.failFrom(g.point)
+		return true
 	case g.vainSince.IsZero():
 		g.vainSince = time.Now()
 		return false
@@ -182,6 +185,8 @@ func (w *worker) finishRaises(point uint64) {
 		if next := w.firstRaise(r.sharedSemaphore); next != nil && r.onDevice {
 			r.page.WithholdNext(next.value)
 		}
+		// Whoever sees the value must find the work before it confirmed, even if this process dies next.
+		w.timeline.Completed.Store(r.point - 1)
 		r.page.Raise(r.value)
 	}
 }

@@ -78,7 +78,6 @@ func (s *semaphore) Release(value uint64) error {
 	s.releaseMu.Lock()
 	defer s.releaseMu.Unlock()
 	d := s.d
-	// Reading the counter would do too, but the validation layer then imagines a pending signal.
 	reached := &vk.SemaphoreWaitInfo{SemaphoreCount: 1, PSemaphores: &s.handle, PValues: &value}
 	if r := d.vk.WaitSemaphores(d.handle, reached, 0); r != vk.Timeout {
 		return check("vkWaitSemaphores", r)

@@ -31,6 +31,11 @@ func newValidation(log hclog.Logger, info *vk.InstanceCreateInfo) *validation {
 		if strings.Contains(message, "unknown VkStructureType") {
 			return
 		}
+		// The host signals only shared timelines, of whose other holders the layer knows nothing. It takes
+		// a value that was read for a pending signal, and a release has to overtake those that are pending.
+		if strings.Contains(message, "VUID-VkSemaphoreSignalInfo-value-03258") || strings.Contains(message, "VUID-VkSemaphoreSignalInfo-value-03259") {
+			return
+		}
 		err := fmt.Errorf("the Vulkan validation layer reports: %s", message)
 		if v.first.CompareAndSwap(nil, &err) {
 			log.Error(err.Error())

@@ -14,6 +14,7 @@ func faultCases() []testCase {
 	return []testCase{
 		{"fault/dead-producer", "When another plugin dies, the work that reads its results fails with the cause, and no other work.", deadProducer},
 		{"fault/semaphore", "A stream that waits on the semaphore of a plugin that dies is released, and fails with the cause.", deadSignaller},
+		{"fault/signal", "The plugin's death fails the semaphores that it was to signal, with the cause. Others carry on.", killSignaller},
 		{"fault/kill", survives, killIdle},
 		{"fault/pending-work", "The plugin's death fails its pending work and its readers, and taints exactly what that was to write.", killPending},
 		{"fault/region", "A failed copy of a region taints exactly its rows, and a good one clears exactly its own.", killRegion},

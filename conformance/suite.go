@@ -28,7 +28,7 @@ type testCase struct {
 func allCases() []testCase {
 	return slices.Concat(
 		deviceCases(), memoryCases(), transferCases(), regionCases(), mappedCases(), streamCases(), orderCases(),
-		shareCases(), exportCases(), importCases(), poolCases(), kernelCases(), argumentCases(), moduleCases(),
+		semaphoreCases(), shareCases(), exportCases(), importCases(), poolCases(), kernelCases(), argumentCases(), moduleCases(),
 		backlogCases(), sequenceCases(), shaderCases(), imageCases(),
 		cudaCases(), operationCases(), leakCases(), faultCases(),
 	)

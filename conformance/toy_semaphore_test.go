@@ -29,6 +29,13 @@ func (s toySemaphore) Release(value uint64) error {
 	return nil
 }
 
+func (s toySemaphore) Await(value uint64, limit time.Duration) (uint64, error) {
+	for start := time.Now(); s.value.Load() < value && time.Since(start) < limit; {
+		time.Sleep(100 * time.Microsecond)
+	}
+	return s.value.Load(), nil
+}
+
 func (toySemaphore) Close() error { return nil }
 
 func (q *asyncQueue) WaitSemaphore(s driver.Semaphore, value uint64) error {

@@ -54,7 +54,7 @@ type toyDevice struct{ toy }
 
 func (d toyDevice) Capabilities() driver.Capabilities {
 	caps := driver.Capabilities{ReportsFreeMemory: d.is(fixedFreeMemory)}
-	caps.MakesSemaphores, caps.ImportsSemaphores = d.is(signalling), d.is(signalling)
+	caps.MakesSemaphores, caps.ImportsSemaphores, caps.ReadsSemaphores = d.is(signalling), d.is(signalling), d.is(signalling)
 	if d.is(registering) {
 		caps.HostAlignment = int64(os.Getpagesize())
 	}

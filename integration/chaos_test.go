@@ -158,21 +158,23 @@ type chaos struct {
 	memories      shelf[*memory]
 	lanes         shelf[*lane]
 	newest        atomic.Pointer[fate]
+	newestSignal  atomic.Pointer[signal]
 	serial, alive atomic.Int64
 }
 
 type counts struct {
 	actions, commands, failedWork, failedCalls atomic.Int64
 	goodReads, taintedReads, bytesChecked      atomic.Int64
+	semaphoreWaits                             atomic.Int64
 }
 
 func (n *counts) coverAll() bool {
-	return n.bytesChecked.Load() > 0 && n.taintedReads.Load() > 0 && n.failedWork.Load() > 0
+	return n.bytesChecked.Load() > 0 && n.taintedReads.Load() > 0 && n.failedWork.Load() > 0 && n.semaphoreWaits.Load() > 0
 }
 
 func (n *counts) String() string {
-	return fmt.Sprintf("%d commands, %d failed events, %d failed calls, %d good reads with %d bytes checked, %d tainted reads",
-		n.commands.Load(), n.failedWork.Load(), n.failedCalls.Load(), n.goodReads.Load(), n.bytesChecked.Load(), n.taintedReads.Load())
+	return fmt.Sprintf("%d commands, %d waits for semaphores, %d failed events, %d failed calls, %d good reads with %d bytes checked, %d tainted reads",
+		n.commands.Load(), n.semaphoreWaits.Load(), n.failedWork.Load(), n.failedCalls.Load(), n.goodReads.Load(), n.bytesChecked.Load(), n.taintedReads.Load())
 }
 
 func (c *chaos) failf(format string, args ...any) {
@@ -293,6 +295,7 @@ func (c *chaos) finish(a *actor) {
 	}
 	c.memories.items = nil
 	c.newest.Store(nil)
+	c.newestSignal.Store(nil)
 }
 
 // checkReleased looks for what has leaked while the runtime is still open.

@@ -15,6 +15,10 @@ type lane struct {
 	*member
 	stream core.Stream // nil if none is open
 	last   *fate       // of the stream's work so far, or nil
+
+	semaphore  *core.Semaphore // which the stream signals, or nil
+	lastSignal *signal
+	waited     bool // the stream has waited for a semaphore
 }
 
 // recording is a sequence and its model.
@@ -45,10 +49,14 @@ func (a *actor) withLane(do func(*lane)) {
 
 // retire closes a stream, whose work still runs.
 func (a *actor) retire(l *lane) {
+	if l.waited {
+		a.resolve(a.ctx, l.last) // Close would fail a wait for a semaphore.
+	}
 	a.closed(l.stream.Close())
 	if l.last != nil {
 		a.resolve(a.ctx, l.last)
 	}
+	a.closeSemaphore(l)
 	l.stream, l.last = nil, nil
 }
 
@@ -82,6 +90,9 @@ func (a *actor) enqueue(l *lane) {
 	length := pick(a.rand, []int{1, 1, 1, 3, 10})
 	for range 1 + a.rand.IntN(4) {
 		b.run(length)
+		if a.rand.IntN(4) == 0 {
+			a.signalAfter(l)
+		}
 	}
 	for _, m := range b.held {
 		a.giveBack(m)
@@ -96,6 +107,9 @@ func (b *burst) run(length int) {
 	}
 	if b.rand.IntN(8) == 0 {
 		b.waitForEvent()
+	}
+	if b.rand.IntN(8) == 0 {
+		b.waitForSignal()
 	}
 	for i := 0; i < length && b.afterwards == nil; i++ {
 		b.step()

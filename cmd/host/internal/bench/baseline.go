@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -37,7 +38,7 @@ type baseline struct {
 }
 
 // startBaseline starts the program and asks it to set up. The caller receives that reply.
-func (t *trial) startBaseline(ctx context.Context, row row, way string) (*baseline, error) {
+func (t *trial) startBaseline(ctx context.Context, row row, way string, inherited ...*os.File) (*baseline, error) {
 	uuid := t.dev.Info().UUID
 	if t.peer != nil {
 		uuid = t.peer.Info().UUID
@@ -56,7 +57,7 @@ func (t *trial) startBaseline(ctx context.Context, row row, way string) (*baseli
 		strconv.Itoa(slots), strconv.Itoa(int((t.Timeout + reapLimit).Seconds())),
 		strconv.Itoa(t.shape.workers), strconv.Itoa(t.shape.launches), strconv.FormatInt(t.shape.pause.Nanoseconds(), 10), way,
 		strconv.FormatInt(t.shape.side, 10))
-	cmd.Stderr, cmd.WaitDelay = t.Log, time.Second
+	cmd.Stderr, cmd.WaitDelay, cmd.ExtraFiles = t.Log, time.Second, inherited
 	b, err := start(ctx, cmd, t.shape.samples)
 	if err != nil {
 		return nil, err

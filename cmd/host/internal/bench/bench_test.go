@@ -112,7 +112,7 @@ func expectWay(t *testing.T, report *Report, name string, ways ...string) {
 	}
 }
 
-var handoffs = []string{"handoff", "handoff-transfer"}
+var handoffs = []string{"handoff", "handoff-transfer", "frame"}
 
 // allBut also leaves out the rows of operations, which need CUDA's libraries.
 func allBut(names ...string) []string {
@@ -157,7 +157,7 @@ export VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_
 
 func TestVulkan(t *testing.T) {
 	report := runValidated(t, Config{Device: "vulkan"})
-	expect(t, report, allBut("pool-alloc", "handoff", "handoff-transfer")...)
+	expect(t, report, allBut("pool-alloc", "handoff", "handoff-transfer", "frame")...)
 	expectWay(t, report, "launch-wait", "sleeping", "polling")
 	expectWay(t, report, "crowd-8", "sleeping", "polling")
 	expectReason(t, report.Skipped, "pool-alloc", "no pool")

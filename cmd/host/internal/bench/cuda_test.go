@@ -78,21 +78,25 @@ func TestBaselineRelaysThroughCUDASemaphores(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	row := rows[slices.Index(Names(), "handoff-transfer")]
-	cfg := Config{Baseline: path, Timeout: DefaultTimeout, Log: io.Discard, cudaCode: code}
-	trial := &trial{runner: &runner{Config: cfg, dev: testenv.Device(t, openWith(t, "cuda"), "cuda:0")}, shape: row.quick}
-	defer trial.close()
-	base, err := trial.startBaseline(ctx, row, "")
-	if err == nil {
-		_, err = base.receive(0)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	r := round{plan: row.program.plan(row.quick, 0), want: make(state, 1)}
-	row.program.expect(r.want, r.plan, row.quick)
-	if err := (&tally{side: base}).play(ctx, r); err != nil {
-		t.Error(err)
+	dev := testenv.Device(t, openWith(t, "cuda"), "cuda:0")
+	for _, name := range []string{"handoff-transfer", "frame"} {
+		row := rows[slices.Index(Names(), name)]
+		cfg := Config{Baseline: path, Timeout: DefaultTimeout, Log: io.Discard, cudaCode: code}
+		trial := &trial{runner: &runner{Config: cfg, dev: dev}, shape: row.quick}
+		defer trial.close()
+		base, err := trial.startBaseline(ctx, row, "")
+		if err == nil {
+			_, err = base.receive(0)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		// The threads only copy, whatever the row gives them to run.
+		r := round{plan: row.program.plan(row.quick, 0), want: make(state, 1)}
+		transferTrips.expect(r.want, r.plan, row.quick)
+		if err := (&tally{side: base}).play(ctx, r); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
 	}
 }
 

@@ -173,6 +173,12 @@ var backlogRows = []row{
 		gpu: shape{rounds: 5, samples: 20, count: 64}, cpu: tripsOnCPU, quick: fewSamples,
 	},
 	{
+		name: "frame", unit: microseconds, target: 1.1,
+		sample:   counted("%d round trips of another program's Vulkan kernel and a kernel of the device, enqueued ahead, and one wait"),
+		baseline: "frame", open: openFrame, program: kernelTrips, handoff: true,
+		gpu: shape{rounds: 5, samples: 4, count: 64}, cpu: tripsOnCPU, quick: fewSamples,
+	},
+	{
 		name: "file-load", unit: gigabytesPerSecond, target: 0.6, vulkanTarget: 0.65,
 		sample:   sized("open a warm safetensors file, allocate and load its %d bytes; the baseline uploads as many from pinned memory"),
 		baseline: "upload", open: openFileLoad, file: true,

@@ -63,7 +63,8 @@ static inline size_t state_bytes(const struct job *job) {
 struct shared {
     int memory_fd, semaphore_fd; /* for an API that imports */
     size_t allocation_size;
-    uint32_t *mapped; /* for one that does not, with these two calls on the semaphore */
+    uint32_t memory_type;
+    uint32_t *mapped; /* for one that does not, which uses these two calls on the semaphore */
     void (*wait)(uint64_t value);
     void (*signal)(uint64_t value);
 };
@@ -146,6 +147,15 @@ struct shared handoff_open(const struct job *, bool transfer);
 void handoff_record(const struct step *steps, size_t count);
 /* Submits a trip and returns the value that it will raise the semaphore to. */
 uint64_t handoff_submit(size_t trip);
+
+/* frame.c: a handoff between two processes. The first three start Vulkan's and are the
+ * other one. The rest are Vulkan's alone, for gpuhost to be the other. */
+void frame_open(const struct job *);
+void frame_plan(const struct job *);
+uint64_t frame_sample(const struct job *, size_t index);
+void renderer_open(const struct job *);
+void renderer_plan(const struct job *);
+uint64_t renderer_sample(const struct job *, size_t index);
 
 /* pipe.c */
 void pipe_open(void);

@@ -212,6 +212,8 @@ static const struct row rows[] = {
     {"pageable", open_pageable, NULL, sample_pageable, clear_device, check_device, NULL},
     {"handoff", open_handoff, plan_handoff, sample_trips, NULL, NULL, NULL},
     {"handoff-transfer", open_handoff_transfer, plan_handoff_transfer, sample_trips, NULL, NULL, NULL},
+    {"frame", frame_open, frame_plan, frame_sample, NULL, NULL, NULL},
+    {"renderer", renderer_open, renderer_plan, renderer_sample, NULL, NULL, NULL},
     {"request", requests_open, plan_requests, requests_sample, NULL, NULL, requests_result},
     {"cross-stream", open_kernels, plan_launches, sample_two_streams, NULL, NULL, NULL},
     {"stream-create", open_kernels, plan_launches, sample_new_stream, NULL, NULL, NULL},

@@ -167,5 +167,6 @@ const struct api vulkan_api = {
     .download = download,
     .clear_device = clear_device,
     .renew_device = renew_device,
+    .imports = true,
 };
 #endif

@@ -195,7 +195,7 @@ static void bind_new_memory(struct vk_buffer *b, enum vk_memory kind) {
         .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
         .pNext = kind == MEMORY_EXPORTED ? &export : NULL,
         .allocationSize = b->allocation_size = needs.size,
-        .memoryTypeIndex = choose_memory_type(needs.memoryTypeBits, kind),
+        .memoryTypeIndex = b->memory_type = choose_memory_type(needs.memoryTypeBits, kind),
     };
     VK(vkAllocateMemory, vk_device, &info, NULL, &b->memory);
     VK(vkBindBufferMemory, vk_device, b->buffer, b->memory, 0);

@@ -42,6 +42,7 @@ struct vk_buffer {
     VkBuffer buffer;
     VkDeviceMemory memory;
     VkDeviceSize allocation_size;
+    uint32_t memory_type;
     void *mapped;
 };
 

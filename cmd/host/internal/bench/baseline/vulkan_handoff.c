@@ -20,7 +20,7 @@ static void signal_from_host(uint64_t value) {
 }
 
 static struct shared export_state(void) {
-    struct shared shared = {.allocation_size = state.allocation_size};
+    struct shared shared = {.allocation_size = state.allocation_size, .memory_type = state.memory_type, .wait = vk_wait};
     VkMemoryGetFdInfoKHR memory = {
         .sType = VK_STRUCTURE_TYPE_MEMORY_GET_FD_INFO_KHR,
         .memory = state.memory,

@@ -21,8 +21,13 @@ static void *new_file(const char *name, int *fd) {
     return pages;
 }
 
+static void wait_for(uint64_t value) {
+    while (*semaphore < value)
+        usleep(200);
+}
+
 struct shared __wrap_handoff_open(const struct job *job, bool transfer) {
-    struct shared shared = {.allocation_size = SIZE};
+    struct shared shared = {.allocation_size = SIZE, .wait = wait_for};
     state = new_file("standin-cuda-0", &shared.memory_fd);
     semaphore = new_file("standin-semaphore", &shared.semaphore_fd);
     return shared;

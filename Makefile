@@ -27,7 +27,7 @@ demo: binaries
 	$(BIN)/gpuhostdemo
 
 examples:
-	$(BUILD) -o $(BIN)/ ./examples/llama ./examples/publish ./examples/recover ./examples/spectrum ./examples/frames
+	$(BUILD) -o $(BIN)/ ./examples/camera ./examples/llama ./examples/publish ./examples/recover ./examples/spectrum ./examples/frames
 	if $(CC) -E -include vulkan/vulkan.h -x c /dev/null >/dev/null 2>&1; then \
 		$(CC) -O2 -Wall -o $(BIN)/renderer examples/frames/renderer/*.c -lvulkan; \
 	else echo "$(BIN)/renderer is left out, as it needs Vulkan's headers"; fi

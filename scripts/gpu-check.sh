@@ -4,7 +4,7 @@
 # four parts need PyTorch, safetensors, transformers and 8 GiB in $TMPDIR. The parts
 # "integration" and "operations" need a CUDA toolkit, and one test is skipped without Triton.
 # The part "llama" needs NVRTC, and also runs stories260K if $GPUHOST_TEST_STORIES is its absolute path.
-# The part "http" needs 8 GiB in $TMPDIR too.
+# The part "http" needs 8 GiB in $TMPDIR too, and "frames" needs PyTorch.
 set -u
 root=$(cd "$(dirname "$0")/.." && pwd)
 export PATH="$root/bin:$PATH" GPUHOST_TEST_BIN="$root/bin" GPUHOST_REQUIRE=cpu,cuda,vulkan
@@ -18,7 +18,7 @@ try() {
 	timeout -k 5 "$limit" "$@" || failed="$failed $part"
 }
 
-[ $# -gt 0 ] || set -- probes conform demo images backends integration operations chaos domains restart bench http safetensors pytorch transformers llama
+[ $# -gt 0 ] || set -- probes conform demo images backends integration operations chaos domains restart bench frames http safetensors pytorch transformers llama
 for part; do
 	limit=180
 	case $part in
@@ -57,6 +57,11 @@ for part; do
 	domains) try "$root/tests/integration.test" -test.v -test.run TestDomainsOnTheGPU ;;
 	restart) try "$root/tests/integration.test" -test.v -test.run TestSetsOutliveTheDaemonOnTheGPU -restart.within 100ms ;;
 	bench) try gpuhost bench ;;
+	frames)
+		for backend in cuda vulkan; do try gpuhost conform $backend --run '^semaphore/|^fault/signal'; done
+		try gpuhost bench --device cuda --rows frame
+		try python3 "$root/clients/python/frames_check.py" "$root/bin/gpuhost" "$root/bin/camera"
+		;;
 	http)
 		try "$root/tests/integration.test" -test.run '^$' -test.bench PutFromHTTP -test.benchtime 5x \
 			-put.device cuda:0 -put.mib 8192 -put.target 0.7

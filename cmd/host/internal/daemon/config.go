@@ -64,6 +64,9 @@ func parseConfig(text []byte) (map[string]Source, error) {
 	if hasMore(decoder) {
 		return nil, errors.New("it has more than one YAML document")
 	}
+	if hasNullName(text) {
+		return nil, errors.New("YAML reads a set's name as nothing; put the name in quotes")
+	}
 	for name, source := range file.Sets {
 		if err := daemonwire.CheckName(name); err != nil {
 			return nil, err
@@ -76,6 +79,14 @@ func parseConfig(text []byte) (map[string]Source, error) {
 		}
 	}
 	return file.Sets, nil
+}
+
+// hasNullName finds a key such as null or ~, which decoding into strings leaves out in silence.
+func hasNullName(text []byte) bool {
+	var file struct{ Sets map[any]any }
+	_ = yaml.Unmarshal(text, &file) // The text has been decoded once already.
+	_, found := file.Sets[nil]
+	return found
 }
 
 // hasMore says whether anything but empty documents is left.

@@ -31,6 +31,7 @@ func TestABadConfigIsRefusedWithItsCause(t *testing.T) {
 		`sets: {a: {from: x}, a: {from: y}}`:  "already defined",
 		"sets: {}\n---\nsets: {}":             "more than one",
 		"sets: {}\n---\n---\nsets: {}":        "more than one",
+		"sets: {null: {from: a}}":             "put the name in quotes",
 		`sets: {a: {from: http://x/y?z}}`:     "a URL in quotes",
 	} {
 		if _, err := parseConfig([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {

@@ -24,9 +24,12 @@ type staging struct {
 	small, large       stagers
 }
 
+// maxSourceLanes does not follow the cores, as the lanes may all be waiting for a network.
+const maxSourceLanes = 16
+
 func newStaging(d *device) *staging {
 	g := &staging{
-		dev: d, seats: transfer.NewSeats(transfer.MaxLanes), sourceSeats: transfer.NewSeats(transfer.MaxLanes),
+		dev: d, seats: transfer.NewSeats(transfer.MaxLanes), sourceSeats: transfer.NewSeats(maxSourceLanes),
 		small: stagers{dev: d, limit: 16, opening: semaphore.NewWeighted(1)},
 		large: stagers{dev: d, limit: 4, opening: semaphore.NewWeighted(1)},
 	}

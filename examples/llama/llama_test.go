@@ -120,6 +120,14 @@ func TestThePluginOfADomainIsKilled(t *testing.T) {
 	}
 }
 
+func TestATraceHasEveryStep(t *testing.T) {
+	path := t.TempDir() + "/trace.json"
+	small.build().check(t, options{device: "cpu", tokens: 4, trace: path}, 2)
+	if trace, err := os.ReadFile(path); err != nil || strings.Count(string(trace), `"replay"`) != 5 {
+		t.Errorf("%v; want 5 replays in the trace:\n%s", err, trace)
+	}
+}
+
 // crashWhen makes cpu's attend spoil its position's entry in the cache and then crash, if a condition in C holds.
 func crashWhen(t *testing.T, condition string) {
 	const place = "unsigned head = b->index.x;"

@@ -21,9 +21,9 @@ import (
 )
 
 type options struct {
-	model, set, device, prompt, logits string
-	tokens, killEvery                  uint
-	spare                              bool
+	model, set, device, prompt, logits, trace string
+	tokens, killEvery                         uint
+	spare                                     bool
 }
 
 func main() {
@@ -36,6 +36,7 @@ func main() {
 	flag.UintVar(&o.killEvery, "kill-every", 0, "kill the plugin after every `K` tokens, in the middle of a step")
 	flag.BoolVar(&o.spare, "spare", false, "keep a second plugin ready to take over")
 	flag.StringVar(&o.logits, "logits", "", "save the logits that chose the last token in `FILE`, such as logits.npy")
+	flag.StringVar(&o.trace, "trace", "", "write a Perfetto timeline of the device's work to `FILE`")
 	flag.Parse()
 	if flag.NArg() > 0 || (o.model == "") == (o.set == "") || o.tokens == 0 || o.device == "" {
 		fmt.Fprintln(os.Stderr, "llama: give either -model or -set, a device, at least one token to generate, and the prompt in quotes")
@@ -55,7 +56,16 @@ func run(ctx context.Context, o options, stdout, stderr io.Writer) (err error) {
 	}
 	backend, _, _ := strings.Cut(o.device, "@") // An id is backend:index@domain.
 	backend, _, _ = strings.Cut(backend, ":")
-	rt, err := core.Open(ctx, core.Options{Plugins: map[string]core.Plugin{backend: {Spare: o.spare}}})
+	opts := core.Options{Plugins: map[string]core.Plugin{backend: {Spare: o.spare}}}
+	if o.trace != "" {
+		file, createErr := os.Create(o.trace)
+		if createErr != nil {
+			return createErr
+		}
+		defer func() { err = errors.Join(err, file.Close()) }()
+		opts.Trace = file
+	}
+	rt, err := core.Open(ctx, opts)
 	if err != nil {
 		return err
 	}

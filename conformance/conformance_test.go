@@ -67,7 +67,7 @@ func TestCorrectBackends(t *testing.T) {
 	}{
 		"cpu": {
 			conformance.Config{Name: "cpu", Plugin: testenv.CPU(t), Peer: testenv.CPU(t)},
-			`^(memory|fill|copy|region|mapped|stream|file|pool|budget|backlog|argument|module|leaks|share/kind)/|^fault/([^s]|spare)|^kernel/[^f]|^order/[^s]|^semaphore/[wsf]|^fault/signal|host-pages$`,
+			`^(memory|fill|copy|region|mapped|stream|file|pool|budget|backlog|argument|module|leaks|share/kind)/|^fault/([^si]|spare)|^kernel/[^f]|^order/[^s]|^semaphore/[wsf]|^fault/signal|host-pages$`,
 		},
 		"minimal":      {toyConfig(t), `/ranges/(device|mapped)|^region/(shapes/device|[^s])|^stream/|^leaks/(allocations|teardown)|^fault/(kill|dead-producer)`},
 		"asynchronous": {toyConfig(t, asynchronous, registering, signalling), `semaphore|^(fill|copy|region|stream|file)/|^share/(from-)?peer|^fault/pending-work`},

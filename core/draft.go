@@ -57,7 +57,9 @@ func (d *draft) touchLocked(dev *device, b *buffer, mode Access, r *wire.Range) 
 	if err := b.refusalLocked(mode); err != nil {
 		return err
 	}
-	d.accesses = append(d.accesses, access{memory: b.attachment, Span: extent.Span{Lo: b.offset, Hi: b.offset + b.size}, mode: mode})
+	d.accesses = append(d.accesses, access{})
+	a := &d.accesses[len(d.accesses)-1] // It is filled in place, as copying a fresh struct stalls the processor.
+	a.memory, a.Lo, a.Hi, a.mode = b.attachment, b.offset, b.offset+b.size, mode
 	r.Memory, r.Offset, r.Size = b.object.ID, b.offset, b.size
 	return nil
 }

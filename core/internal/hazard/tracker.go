@@ -101,7 +101,8 @@ func (t *Tracker) Record(s extent.Span, mode driver.Access, u Use) {
 		if r == nil {
 			r = t.merge(s)
 		}
-		r.Value.writer, r.Value.layers = u, r.Value.layers[:0]
+		r.Value.writer = u
+		r.Value.layers = r.Value.layers[:0]
 		r.Value.uses.Add(u)
 		if len(r.Value.uses.list) > 1 {
 			r.Value.uses.Prune() // The next write would look at them all again.

@@ -99,6 +99,8 @@ func (d *steeredDevice) Capabilities() driver.Capabilities {
 	switch d.backend.mode {
 	case "isolated": // It shares nothing and recovers nothing.
 		return driver.Capabilities{Operations: steeredOperations}
+	case "importer": // It has timelines as CUDA does.
+		c.ImportsSemaphores = true
 	case "semaphores":
 		c.ImportsSemaphores, c.MakesSemaphores, c.ReadsSemaphores = true, true, true
 	}
@@ -161,7 +163,7 @@ func (d *steeredDevice) NewQueue() (driver.Queue, error) {
 	}
 	s := steeredQueue{q.(cpuQueue), d.backend.switches}
 	switch d.backend.mode {
-	case "semaphores":
+	case "semaphores", "importer":
 		return newLateQueue(s), nil
 	case "shared":
 		return sharedQueue{newLateQueue(s)}, nil

@@ -21,8 +21,8 @@ type SemaphoreOptions struct {
 	Name string
 	// Device asks for a timeline of that GPU's driver beside the page, on which the GPU
 	// itself waits and signals. Only Vulkan can keep one, so for a CUDA device the same
-	// GPU's Vulkan device must be open. Where there is none, the page serves alone,
-	// which [Semaphore.Export] and [Stats] tell.
+	// GPU's Vulkan device must be open, in the same domain or the default one. Where there
+	// is none, the page serves alone, which [Semaphore.Export] and [Stats] tell.
 	Device Device
 }
 
@@ -121,6 +121,7 @@ func (s *Semaphore) Export() (SemaphoreHandle, error) {
 }
 
 // timelineKeeper returns an open device that can make and read the timelines of a GPU, or nil.
+// It is never of another named domain, whose faults would then delay the semaphore.
 func (rt *host) timelineKeeper(dev Device) (*device, error) {
 	if dev == nil {
 		return nil, nil
@@ -135,15 +136,20 @@ func (rt *host) timelineKeeper(dev Device) (*device, error) {
 	}
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
-	for _, b := range rt.backends {
+	var inDefault *device
+	for in, b := range rt.backends {
 		for _, d := range b.devices {
+			switch {
 			// Until a device has been in a process, its capabilities may still be being written.
-			if d.info.UUID == asked.info.UUID && d.object.ProcessLocked() != nil && keeps(d) {
+			case d.info.UUID != asked.info.UUID || d.object.ProcessLocked() == nil || !keeps(d):
+			case in.name == asked.backend.domain.name:
 				return d, nil
+			case in.name == "":
+				inDefault = d
 			}
 		}
 	}
-	return nil, nil
+	return inDefault, nil
 }
 
 // openSemaphore makes a semaphore of the descriptors that get hands over, and of a new page if they lack one.

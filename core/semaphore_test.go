@@ -119,6 +119,23 @@ func TestStatsTellWhoWaitedForASemaphore(t *testing.T) {
 	}
 }
 
+func TestADeviceThatOnlyImportsTimelinesBorrowsOne(t *testing.T) {
+	w := newWorld(t, core.Options{})
+	d := w.device("importer@ours")
+	w.device("p@theirs")
+	if w.semaphore(d).timeline != nil {
+		t.Fatal("another domain keeps the timeline")
+	}
+	w.device("p")
+	s, b, o := w.stream(d), w.filled(d, 64, 0), w.semaphore(d)
+	w.park(s, o, b)
+	o.timeline.Store(1)
+	w.holds(b, 1)
+	if got := w.rt.Stats(); got.DeviceWaits != 1 {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestAStreamSignalsItsOwnTimelineBesideASemaphore(t *testing.T) {
 	w := newWorld(t, core.Options{})
 	p, q := w.device("p"), w.device("q")

@@ -17,7 +17,7 @@ import (
 
 // world is a runtime with these backends: a and b, which are plain, though b's
 // queues need their own thread; spare, which has one; x and y, which are isolated;
-// p and q, which share semaphores; shaped, whose kernels depend on their block;
+// p and q, which share semaphores, and importer, which makes none; shaped, whose kernels depend on their block;
 // shared, whose queues share threads and follow each other.
 type world struct {
 	testing.TB
@@ -35,7 +35,7 @@ func newWorld(t testing.TB, opts core.Options) *world {
 	}
 	for name, mode := range map[string]string{
 		"a": "", "b": "bound", "spare": "", "x": "isolated", "y": "isolated", "p": "semaphores", "q": "semaphores", "shaped": "shaped",
-		"shared": "shared",
+		"shared": "shared", "importer": "importer",
 	} {
 		opts.Plugins[name] = core.Plugin{Path: self, Spare: name == "spare", Env: []string{
 			"TEST_PLUGIN_DIR=" + w.dir, "TEST_PLUGIN_MODE=" + mode, "GORACE=halt_on_error=1 atexit_sleep_ms=0",

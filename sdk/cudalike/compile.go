@@ -3,6 +3,7 @@ package cudalike
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"runtime"
@@ -64,11 +65,11 @@ func (l *Library) CompileModule(src driver.Source, c Compilation) (outputs [][]b
 		outputs, names, err = l.compile(c, search.headers(), nameExpressions(src.Entries, c.Prefix == "nvrtc"))
 		return err
 	}
-	includes := bytes.Contains(src.Code, []byte("include")) || strings.Contains(strings.Join(src.Options, " "), "include")
-	// Code that includes nothing compiles even where no folder can be written.
-	// hiprtc always makes files of its own, and does not say why it cannot.
-	if !includes && c.Prefix != "hiprtc" {
-		err = compile()
+	// Code that includes nothing compiles even where no folder can be written, if the compiler needs none.
+	if !bytes.Contains(src.Code, []byte("include")) && !strings.Contains(strings.Join(src.Options, " "), "include") {
+		if err = compile(); err != nil && c.Prefix == "hiprtc" { // It makes files of its own, and does not say why it cannot.
+			err = errors.Join(err, scratch.With(func(string) error { return nil }))
+		}
 		return outputs, names, err
 	}
 	err = scratch.With(func(folder string) error {

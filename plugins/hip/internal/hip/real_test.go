@@ -79,6 +79,14 @@ func TestRealCompilerBuildsTheDemo(t *testing.T) {
 	}
 }
 
+func TestRealCompilerNeedsNoFolderOrNamesTMPDIR(t *testing.T) {
+	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "gone"))
+	_, _, err := compileForReal(t, driver.Source{Code: []byte("__global__ void k() {}")})
+	if t.Log(err); err != nil && !strings.Contains(err.Error(), "set TMPDIR") {
+		t.Error("the error does not name TMPDIR")
+	}
+}
+
 func TestRealCompilerTakesTheStandardHeaders(t *testing.T) {
 	if _, _, err := compileForReal(t, driver.Source{Code: rig.StandardHeaders}); err != nil {
 		t.Error(err)

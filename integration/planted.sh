@@ -32,11 +32,14 @@ plant "a command does not wait for its input" core/enqueue.go \
 	's/^\tif !d.waits.Empty() {/\tif len(d.accesses) > 0 { d.waits.Needs.Reset() }\n&/' \
 	'wrong byte|succeeded, though it needed'
 plant "splitting a range loses its taint" $tracker \
-	's/{ return history{h.writer, h.uses.clone()} }/{ if h.writer.Stopped() { h.writer = Use{} }; return history{h.writer, h.uses.clone()} }/' \
+	's/return history{h.writer, /if h.writer.Stopped() { h.writer = Use{} }; &/' \
 	'is not tainted|wrong byte|succeeded, though it needed'
 plant "a failed read taints" $tracker \
 	'/^func (t \*Tracker) recordRead/,/^}/s/r.Value.prune()/&; if r.Value.writer.On == nil { r.Value.writer = u }/' \
 	'but all that wrote|needed nothing that failed'
+plant "a region's copy takes the bytes between its rows for its own" core/internal/hazard/rows.go \
+	's/t.Record(hull, driver.Read, u)/t.Record(hull, mode, u)/' \
+	'is not tainted|wrong byte|but all that wrote|succeeded, though it needed|needed nothing that failed'
 plant "pinned bytes are used again too soon" core/streamio.go \
 	's/^\t\tpart.Slot.UseLocked(u)$//' \
 	'wrong byte'

@@ -13,6 +13,7 @@ func deviceCases() []testCase {
 		{"device/info", "A device has a name and a type, and a UUID if it deals in opaque descriptors or semaphores.", deviceInfo},
 		{"device/stable", "Every process of a plugin lists the same devices in the same order.", deviceStable},
 		{"device/free-memory", "The figure for free memory is positive and at most the total.", deviceFreeMemory},
+		{"device/max-allocation", "An allocation above MaxAllocation that the device has room for gives ErrUnsupported.", aboveLimit},
 	}
 }
 
@@ -46,4 +47,14 @@ func deviceFreeMemory(c *check) {
 	succeed(err)
 	total := c.dev.Info().TotalMemory
 	expect(free > 0 && (total == 0 || free <= total), "%d of %d bytes are said to be free", free, total)
+}
+
+func aboveLimit(c *check) {
+	limit := c.caps.MaxAllocation
+	need(limit > 0 && limit+c.caps.Granularity <= c.dev.Info().TotalMemory, "MaxAllocation, below the device's memory")
+	b, err := c.dev.Alloc(c.ctx, limit+1, core.AllocOptions{})
+	if err == nil {
+		keep(c, b)
+	}
+	refused(err, core.ErrUnsupported, "allocating more than MaxAllocation")
 }

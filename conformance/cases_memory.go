@@ -18,7 +18,6 @@ func memoryCases() []testCase {
 			{"memory/large", "Transfers much larger than the staging buffers arrive whole.", largeTransfer},
 			{"memory/addresses", "Device addresses are not 0, follow views, and keep allocations apart.", addresses},
 			{"memory/too-large", "An allocation that cannot fit gives ErrOutOfMemory and changes nothing.", tooLarge},
-			{"memory/limit", "An allocation above MaxAllocation that the device has room for gives ErrUnsupported.", aboveLimit},
 			{"memory/misuse", "A bad range, size or object is refused, and the stream stays usable.", misuse},
 		},
 	)
@@ -128,16 +127,6 @@ func tooLarge(c *check) {
 		refused(err, core.ErrOutOfMemory, "allocating 256 TiB of "+string(kind)+" memory")
 	}
 	same(c.deviceRead(b), want, "an older buffer")
-}
-
-func aboveLimit(c *check) {
-	limit := c.caps.MaxAllocation
-	need(limit > 0 && limit+c.caps.Granularity <= c.dev.Info().TotalMemory, "a MaxAllocation below its memory")
-	b, err := c.dev.Alloc(c.ctx, limit+1, core.AllocOptions{})
-	if err == nil {
-		keep(c, b)
-	}
-	refused(err, core.ErrUnsupported, "allocating more than MaxAllocation")
 }
 
 func misuse(c *check) {

@@ -24,8 +24,12 @@ type decoder struct {
 }
 
 func (d *decoder) run(ctx context.Context, dev core.Device) (err error) {
+	kind := core.HostMemory
+	if dev.Capabilities().HostAlignment == 0 { // The driver cannot use the host's pages, so it lends its own.
+		kind = core.MappedMemory
+	}
 	for i := range d.mail {
-		if d.mail[i], err = dev.Alloc(ctx, d.cursor.Size(), core.AllocOptions{Kind: core.HostMemory}); err != nil {
+		if d.mail[i], err = dev.Alloc(ctx, d.cursor.Size(), core.AllocOptions{Kind: kind}); err != nil {
 			return err
 		}
 	}

@@ -24,7 +24,7 @@ type (
 	Grid = driver.Grid
 	// ModuleSource is code for [Device.LoadModule], with all that its compiler
 	// is told. Relative folders are taken from the working directory.
-	ModuleSource = driver.Source
+	ModuleSource = driver.ModuleSource
 	// KernelOptions configure [Module.Kernel].
 	KernelOptions = driver.KernelOptions
 	// OperationInfo describes one of a device's operations.

@@ -46,9 +46,9 @@ func (s *service) Compile(ctx context.Context, req *pb.CompileRequest) (*pb.Empt
 	if err != nil {
 		return nil, err
 	}
-	var image driver.Image
+	var image driver.Compiled
 	if d.caps.Modules {
-		image, err = d.impl.(driver.ModuleLoader).CompileModule(driver.Source{Code: code, Filename: req.GetFilename()})
+		image, err = d.impl.(driver.ModuleLoader).CompileModule(driver.ModuleSource{Code: code, Filename: req.GetFilename()})
 	} else {
 		image.Code, err = d.impl.(driver.KernelLoader).Compile(code, req.GetFilename())
 	}

@@ -43,7 +43,7 @@ func (s *service) CompileModule(ctx context.Context, req *pb.CompileModuleReques
 	if err := check.Source(&src); err != nil {
 		return nil, err
 	}
-	var image driver.Image
+	var image driver.Compiled
 	reply := &pb.CompileModuleReply{}
 	if folder := string(req.GetCache()); folder != "" {
 		image.Code, reply.Cached, err = imagecache.Compile(folder, loader, src, logger)

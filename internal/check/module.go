@@ -34,7 +34,7 @@ func Name(name, of string) error {
 }
 
 // Source checks a source whose folders are absolute.
-func Source(s *driver.Source) error {
+func Source(s *driver.ModuleSource) error {
 	if len(s.Code) == 0 || len(s.Code) > wire.MaxBlob {
 		return Invalid("the code has %d bytes; it needs 1 to %d", len(s.Code), wire.MaxBlob)
 	}

@@ -39,7 +39,7 @@ func namedFromPB[Value text](in []*pb.Source_Named) map[string]Value {
 }
 
 // EncodeSource returns a source as it travels.
-func EncodeSource(s *driver.Source) ([]byte, error) {
+func EncodeSource(s *driver.ModuleSource) ([]byte, error) {
 	return proto.Marshal(&pb.Source{
 		Code: s.Code, Filename: []byte(s.Filename), Defines: namedToPB(s.Defines), Headers: namedToPB(s.Headers),
 		Dir: []byte(s.Dir), Include: convertAll[[]byte](s.Include),
@@ -48,10 +48,10 @@ func EncodeSource(s *driver.Source) ([]byte, error) {
 }
 
 // DecodeSource undoes EncodeSource.
-func DecodeSource(encoded []byte) (driver.Source, error) {
+func DecodeSource(encoded []byte) (driver.ModuleSource, error) {
 	var s pb.Source
 	err := proto.Unmarshal(encoded, &s)
-	return driver.Source{
+	return driver.ModuleSource{
 		Code: s.GetCode(), Filename: CleanText(string(s.GetFilename())),
 		Defines: namedFromPB[string](s.GetDefines()), Headers: namedFromPB[[]byte](s.GetHeaders()),
 		Dir: string(s.GetDir()), Include: convertAll[string](s.GetInclude()),

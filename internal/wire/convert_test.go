@@ -64,7 +64,7 @@ func TestEveryFieldCrosses(t *testing.T) {
 	roundTrip(t, func(v driver.Handle) driver.Handle { return HandleFromPB(HandleToPB(v), nil) })
 	roundTrip(t, func(v driver.Signature) driver.Signature { return SignatureFromPB(SignatureToPB(v)) })
 	roundTrip(t, func(v driver.KernelRequest) driver.KernelRequest { return KernelRequestFromPB(KernelRequestToPB(&v)) })
-	roundTrip(t, func(v driver.Source) driver.Source {
+	roundTrip(t, func(v driver.ModuleSource) driver.ModuleSource {
 		encoded, _ := EncodeSource(&v)
 		v, _ = DecodeSource(encoded)
 		return v

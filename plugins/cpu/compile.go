@@ -57,23 +57,23 @@ func (d *device) Compiler() string {
 
 // Compile is the short form, for backends that wrap this device as a [driver.KernelLoader].
 func (d *device) Compile(code []byte, filename string) ([]byte, error) {
-	image, err := d.CompileModule(driver.Source{Code: code, Filename: filename})
+	image, err := d.CompileModule(driver.ModuleSource{Code: code, Filename: filename})
 	return image.Code, err
 }
 
-func (d *device) CompileModule(src driver.Source) (driver.Image, error) {
+func (d *device) CompileModule(src driver.ModuleSource) (driver.Compiled, error) {
 	compiled := bytes.HasPrefix(src.Code, []byte(elf.ELFMAG))
 	switch {
 	case compiled && src.NeedsCompiler():
-		return driver.Image{}, fmt.Errorf("%w: a shared object is compiled already, so it takes no defines, headers, include folders or options", driver.ErrInvalid)
+		return driver.Compiled{}, fmt.Errorf("%w: a shared object is compiled already, so it takes no defines, headers, include folders or options", driver.ErrInvalid)
 	case compiled:
-		return driver.Image{Code: src.Code}, nil
+		return driver.Compiled{Code: src.Code}, nil
 	case bytes.IndexByte(src.Code, 0) >= 0:
-		return driver.Image{}, fmt.Errorf("%w: the code is neither C nor a shared object", driver.ErrCompile)
+		return driver.Compiled{}, fmt.Errorf("%w: the code is neither C nor a shared object", driver.ErrCompile)
 	case d.compiler.missing != nil:
-		return driver.Image{}, fmt.Errorf("%w: C kernels need a compiler; install one or set CC: %w", driver.ErrUnsupported, d.compiler.missing)
+		return driver.Compiled{}, fmt.Errorf("%w: C kernels need a compiler; install one or set CC: %w", driver.ErrUnsupported, d.compiler.missing)
 	}
-	var image driver.Image
+	var image driver.Compiled
 	err := sdk.InTempFolder(func(private string) (err error) {
 		image, err = d.compiler.compile(src, private)
 		return err
@@ -114,7 +114,7 @@ const (
 var sourceFolder = strings.Repeat("_/", 16)
 
 // compile builds a shared object in a private folder.
-func (c compiler) compile(src driver.Source, private string) (image driver.Image, err error) {
+func (c compiler) compile(src driver.ModuleSource, private string) (image driver.Compiled, err error) {
 	name := filepath.Base(src.Filename)
 	if !plainName.MatchString(name) {
 		name = "kernel.c"
@@ -159,7 +159,7 @@ func writeFiles(dir string, files map[string][]byte) error {
 }
 
 // arguments returns the compiler's command line for a source in a file of a name.
-func arguments(src driver.Source, name string) ([]string, error) {
+func arguments(src driver.ModuleSource, name string) ([]string, error) {
 	args := slices.Concat(flags, []string{"-iquote", headersFolder, "-I", headersFolder, "-I", builtinFolder})
 	if src.Dir != "" {
 		args = append(args, "-iquote", src.Dir)

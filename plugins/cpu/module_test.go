@@ -10,7 +10,7 @@ import (
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
-func loadModule(t testing.TB, d *device, src driver.Source) *module {
+func loadModule(t testing.TB, d *device, src driver.ModuleSource) *module {
 	t.Helper()
 	m := must(d.LoadModule(must(d.CompileModule(src))(t).Code))(t)
 	t.Cleanup(func() { check(t, m.Close()) })
@@ -35,7 +35,7 @@ func TestHeadersAreFoundInOrder(t *testing.T) {
 		"first/c.h": []byte("#define C 3"), "second/c.h": []byte("#define C 9"),
 		"d.h": []byte("#define D 4"),
 	}))
-	src := driver.Source{
+	src := driver.ModuleSource{
 		Code: []byte(`
 #include "sub/all.h"
 #include "b.h"
@@ -67,7 +67,7 @@ func TestLibraryIsLinkedAndFoundAgain(t *testing.T) {
 	check(t, os.WriteFile(library, prebuild(t, "int answer(void) { return 42; }"), 0o600))
 	for _, options := range [][]string{{"-L" + dir, "-lanswer"}, {"-lanswer", "-L", dir}, {library}} {
 		t.Run("", func(t *testing.T) {
-			src := driver.Source{Code: []byte("int answer(void); void k(void *b, int *out) { *out = answer(); }"), Options: options}
+			src := driver.ModuleSource{Code: []byte("int answer(void); void k(void *b, int *out) { *out = answer(); }"), Options: options}
 			if got := result(t, d, loadModule(t, d, src), "k"); got != 42 {
 				t.Errorf("with %q: got %d", options, got)
 			}
@@ -76,7 +76,7 @@ func TestLibraryIsLinkedAndFoundAgain(t *testing.T) {
 			}
 		})
 	}
-	image := must(d.CompileModule(driver.Source{
+	image := must(d.CompileModule(driver.ModuleSource{
 		Code: []byte("int answer(void); void k(void) { answer(); }"), Options: []string{"-L" + dir, "-lanswer"},
 	}))(t)
 	check(t, os.Remove(library))
@@ -88,8 +88,8 @@ func TestAnotherLibraryOfTheSameNameIsRefused(t *testing.T) {
 	d, root := openDevice(t), t.TempDir()
 	one, two := prebuild(t, "int twin(void) { return 1; }"), prebuild(t, "int twin(void) { return 2; }")
 	check(t, writeFiles(root, map[string][]byte{"one/libtwin.so": one, "copy/libtwin.so": one, "two/libtwin.so": two, "new": two}))
-	source := func(folder string) driver.Source {
-		return driver.Source{
+	source := func(folder string) driver.ModuleSource {
+		return driver.ModuleSource{
 			Code:    []byte("int twin(void); void k(void *b, int *out) { *out = twin(); }"),
 			Options: []string{"-L" + filepath.Join(root, folder), "-ltwin"},
 		}
@@ -118,15 +118,15 @@ func TestCompileModuleRefuses(t *testing.T) {
 	d := openDevice(t)
 	code := []byte("void k(void) {}")
 	for _, c := range []struct {
-		src   driver.Source
+		src   driver.ModuleSource
 		class error
 		want  string
 	}{
-		{driver.Source{Code: []byte(`#include "absent.h"`)}, driver.ErrCompile, "absent.h"},
-		{driver.Source{Code: code, Options: []string{"-labsent"}}, driver.ErrCompile, "-labsent"},
-		{driver.Source{Code: code, Options: []string{"-fsyntax-only"}}, driver.ErrCompile, "wrote no shared object"},
-		{driver.Source{Code: code, Defines: map[string]string{"N": "1\n+ 1"}}, driver.ErrInvalid, "the define N has several lines"},
-		{driver.Source{Code: prebuild(t, string(code)), Options: []string{"-lm"}}, driver.ErrInvalid, "compiled already"},
+		{driver.ModuleSource{Code: []byte(`#include "absent.h"`)}, driver.ErrCompile, "absent.h"},
+		{driver.ModuleSource{Code: code, Options: []string{"-labsent"}}, driver.ErrCompile, "-labsent"},
+		{driver.ModuleSource{Code: code, Options: []string{"-fsyntax-only"}}, driver.ErrCompile, "wrote no shared object"},
+		{driver.ModuleSource{Code: code, Defines: map[string]string{"N": "1\n+ 1"}}, driver.ErrInvalid, "the define N has several lines"},
+		{driver.ModuleSource{Code: prebuild(t, string(code)), Options: []string{"-lm"}}, driver.ErrInvalid, "compiled already"},
 	} {
 		_, err := d.CompileModule(c.src)
 		wantError(t, err, c.class, c.want)
@@ -134,7 +134,7 @@ func TestCompileModuleRefuses(t *testing.T) {
 }
 
 func TestKernelOptionsAreNeverIgnored(t *testing.T) {
-	m := loadModule(t, openDevice(t), driver.Source{Code: []byte("void k(void) {}")})
+	m := loadModule(t, openDevice(t), driver.ModuleSource{Code: []byte("void k(void) {}")})
 	_, err := m.Kernel(driver.KernelRequest{Entry: "k", KernelOptions: driver.KernelOptions{Constants: map[uint32]any{7: true}}})
 	wantError(t, err, driver.ErrInvalid, "no constant 7")
 	_, err = m.Kernel(driver.KernelRequest{Entry: "k", KernelOptions: driver.KernelOptions{SubgroupSize: 32}})
@@ -143,7 +143,7 @@ func TestKernelOptionsAreNeverIgnored(t *testing.T) {
 
 func TestKernelsShareTheirModulesGlobals(t *testing.T) {
 	d := openDevice(t)
-	src := driver.Source{Code: []byte(`
+	src := driver.ModuleSource{Code: []byte(`
 int count = 5, zeroed[3];
 const int limit = 9;
 int *const where = &count;

@@ -72,7 +72,7 @@ func (p *program) addKernel(params []shape) {
 func (p *program) run(t *testing.T, d *device, rng *rand.Rand, options ...string) (refusals []error) {
 	t.Helper()
 	const blocks = 40
-	m := loadModule(t, d, driver.Source{Code: []byte("#include <gpuhost.h>\n" + p.String()), Options: append(options, "-O1")})
+	m := loadModule(t, d, driver.ModuleSource{Code: []byte("#include <gpuhost.h>\n" + p.String()), Options: append(options, "-O1")})
 	memory := alloc(t, d, 32*driver.MaxArgBytes)
 	for i, params := range p.kernels {
 		k, err := m.Kernel(driver.KernelRequest{Entry: fmt.Sprint("k", i)})

@@ -41,7 +41,7 @@ func (l *Library) Compile(c Compilation) ([][]byte, error) {
 // replaces c's Source and Filename, and its options come before c's. Common
 // headers of C and C++ are found between the two. It also returns the symbol of each
 // template's instance among the source's Entries.
-func (l *Library) CompileModule(src driver.Source, c Compilation) (outputs [][]byte, names map[string]string, err error) {
+func (l *Library) CompileModule(src driver.ModuleSource, c Compilation) (outputs [][]byte, names map[string]string, err error) {
 	if err := checkText(src); err != nil {
 		return nil, nil, err
 	}
@@ -86,7 +86,7 @@ const defaultFilename = "kernel.cu"
 var errNotText = fmt.Errorf("%w: the code is neither source text nor a binary of a known format", driver.ErrCompile)
 
 // checkText refuses a NUL, at which the compiler would stop reading in silence.
-func checkText(src driver.Source) error {
+func checkText(src driver.ModuleSource) error {
 	if len(src.Code) == 0 {
 		return errNotText
 	}

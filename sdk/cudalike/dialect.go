@@ -50,7 +50,7 @@ type Dialect struct {
 	// CompileModule is [driver.ModuleLoader.CompileModule]. It also returns the
 	// names from [Library.CompileModule], which the engine keeps with the image.
 	// The target device is current.
-	CompileModule func(driver.Source, Target) (image driver.Image, names map[string]string, err error)
+	CompileModule func(driver.ModuleSource, Target) (image driver.Compiled, names map[string]string, err error)
 	// InspectModule returns the part of an image that the library loads, and
 	// those of its symbols that it can read. The library takes no length, so it
 	// must refuse what is cut short, unless that is text or a plain ELF file.

@@ -35,7 +35,7 @@ func (d *device) fftHelpersLocked(number string) (*fftHelpers, error) {
 	if h := set.helpers[number]; h != nil {
 		return h, nil
 	}
-	image, err := d.CompileModule(driver.Source{Code: fftSource, Filename: "fft.cu", Defines: map[string]string{"NUMBER": number}})
+	image, err := d.CompileModule(driver.ModuleSource{Code: fftSource, Filename: "fft.cu", Defines: map[string]string{"NUMBER": number}})
 	if err != nil {
 		return nil, fmt.Errorf("compiling the transform's own kernels: %w", err)
 	}

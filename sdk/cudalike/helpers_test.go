@@ -27,12 +27,12 @@ func loadStandIn() (Dialect, error) {
 	d, err := loadPTX()
 	d.Formats, d.Compile, d.Inspect = []driver.KernelFormat{driver.FormatCUDA}, nil, nil
 	d.Compiler = func(Target) string { return "stand-in" }
-	d.CompileModule = func(src driver.Source, _ Target) (driver.Image, map[string]string, error) {
+	d.CompileModule = func(src driver.ModuleSource, _ Target) (driver.Compiled, map[string]string, error) {
 		outputs, names, err := d.Library.CompileModule(src, Compilation{Prefix: "nvrtc", Outputs: []string{"CUBIN"}})
 		if err != nil {
-			return driver.Image{}, nil, err
+			return driver.Compiled{}, nil, err
 		}
-		return driver.Image{Code: outputs[0]}, names, nil
+		return driver.Compiled{Code: outputs[0]}, names, nil
 	}
 	d.InspectModule = func(image []byte) ([]byte, []Symbol, error) { return image, nil, nil }
 	return d, err

@@ -20,11 +20,11 @@ var quotedInclude = regexp.MustCompile(`(?m)^([ \t]*#[ \t]*include[ \t]*)"([^"\n
 // give those no folder: they match a header only by its exact name, and NVRTC
 // looks in the working folder first.
 type includeSearch struct {
-	src     driver.Source
+	src     driver.ModuleSource
 	folders []string
 }
 
-func newIncludeSearch(src driver.Source) *includeSearch {
+func newIncludeSearch(src driver.ModuleSource) *includeSearch {
 	s := &includeSearch{src: src}
 	if src.Dir != "" {
 		s.folders = []string{src.Dir}

@@ -40,7 +40,7 @@ func (d *device) Compiler() string {
 	return d.dialect.Compiler(d.target()) + " with headers " + standardHeadersHash()
 }
 
-func (d *device) CompileModule(src driver.Source) (driver.Image, error) {
+func (d *device) CompileModule(src driver.ModuleSource) (driver.Compiled, error) {
 	if !d.dialect.hasModules() {
 		return d.compileShort(src)
 	}

@@ -14,7 +14,7 @@ func TestAShortDialectRefusesOptions(t *testing.T) {
 	standin.Attach(t, standin.CUDA(t))
 	run(t, New(loadShortStandIn), func(r *rig.Rig) {
 		rig.Everything(r)
-		src := driver.Source{Code: rig.Code(r.Caps.KernelFormats), Defines: map[string]string{"A": "1"}}
+		src := driver.ModuleSource{Code: rig.Code(r.Caps.KernelFormats), Defines: map[string]string{"A": "1"}}
 		_, err := r.Device.(driver.ModuleLoader).CompileModule(src)
 		wantMessage(t, err, driver.ErrUnsupported, "defines")
 		if r.Caps.Globals {
@@ -54,7 +54,7 @@ func TestBadRequestsNameTheCause(t *testing.T) {
 		globals := m.(driver.Globals)
 		wantMessage(t, globals.SetGlobal("factor", make([]byte, 3)), driver.ErrInvalid, "4 bytes")
 		wantMessage(t, globals.SetGlobal("lost", nil), driver.ErrInvalid, `"lost"`)
-		_, err := r.Device.(driver.ModuleLoader).CompileModule(driver.Source{Code: []byte(" "), Headers: map[string][]byte{"a.h": {0}}})
+		_, err := r.Device.(driver.ModuleLoader).CompileModule(driver.ModuleSource{Code: []byte(" "), Headers: map[string][]byte{"a.h": {0}}})
 		wantMessage(t, err, driver.ErrInvalid, "a.h")
 	})
 }
@@ -102,7 +102,7 @@ func TestABacklogIsFusedAroundGroupedLaunches(t *testing.T) {
 
 func TestAChainNoticesChangedBytes(t *testing.T) {
 	onStandIn(t, func(r *rig.Rig, c *standin.Controls) {
-		m := r.Module(driver.Source{Code: []byte(`
+		m := r.Module(driver.ModuleSource{Code: []byte(`
 			struct Odd { unsigned char v[3]; };
 			struct Large { unsigned v[1000]; };
 			__global__ void bytes(unsigned *x, Odd a, Large b) { *x = *x * 3 + a.v[2] + b.v[999]; }

@@ -11,7 +11,7 @@ import (
 // device as a [driver.KernelLoader], and a dialect with only Compile and Inspect.
 
 func (d *device) Compile(code []byte, filename string) ([]byte, error) {
-	image, err := d.CompileModule(driver.Source{Code: code, Filename: filename})
+	image, err := d.CompileModule(driver.ModuleSource{Code: code, Filename: filename})
 	return image.Code, err
 }
 
@@ -51,13 +51,13 @@ func (d *device) loadFor(image []byte, entry string) (*module, error) {
 	return d.loadCode(code, newSymbolTable(symbols, nil))
 }
 
-func (d *device) compileShort(src driver.Source) (driver.Image, error) {
+func (d *device) compileShort(src driver.ModuleSource) (driver.Compiled, error) {
 	if src.NeedsCompiler() {
-		return driver.Image{}, fmt.Errorf("%w: the backend for %s takes no defines, headers, include folders or options",
+		return driver.Compiled{}, fmt.Errorf("%w: the backend for %s takes no defines, headers, include folders or options",
 			driver.ErrUnsupported, d.dialect.Driver)
 	}
 	code, err := d.dialect.Compile(src.Code, src.Filename, d.target())
-	return driver.Image{Code: code}, err
+	return driver.Compiled{Code: code}, err
 }
 
 // shortModule is an image that is loaded anew for each kernel, because Inspect

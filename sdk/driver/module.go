@@ -11,16 +11,16 @@ type ModuleLoader interface {
 
 	// CompileModule turns a source into an image for LoadModule. It tells the
 	// format from the bytes. Code that needs no compiler is returned as it is,
-	// or refused with [ErrInvalid] if [Source.NeedsCompiler]. The host keeps the
-	// image, so a restart does not compile again.
-	CompileModule(Source) (Image, error)
+	// or refused with [ErrInvalid] if [ModuleSource.NeedsCompiler]. The host
+	// keeps the image, so a restart does not compile again.
+	CompileModule(ModuleSource) (Compiled, error)
 
 	// LoadModule loads an image, which may be any bytes.
 	LoadModule(image []byte) (Module, error)
 }
 
-// Source is code and all that its compiler is told.
-type Source struct {
+// ModuleSource is code and all that its compiler is told.
+type ModuleSource struct {
 	// Code is source text or a binary, in one of the device's KernelFormats.
 	Code []byte
 	// Filename is what the compiler's messages call the code.
@@ -48,12 +48,12 @@ type Source struct {
 
 // NeedsCompiler reports whether the source asks for something that would have
 // no effect on code that is compiled already.
-func (s *Source) NeedsCompiler() bool {
+func (s *ModuleSource) NeedsCompiler() bool {
 	return len(s.Defines)+len(s.Headers)+len(s.Include)+len(s.Options) > 0
 }
 
-// Image is compiled code.
-type Image struct {
+// Compiled is what a compiler has made of a [ModuleSource]: an image of code.
+type Compiled struct {
 	// Code is what [ModuleLoader.LoadModule] takes.
 	Code []byte
 	// Inputs are the absolute paths of files that went into Code: the compiler

@@ -33,7 +33,7 @@ type entry struct {
 
 // Compile returns a source's image from the cache in a folder, or else compiles
 // it and keeps it there. An image that cannot be kept is still returned, and the log says why.
-func Compile(folder string, loader driver.ModuleLoader, src driver.Source, log hclog.Logger) (image []byte, cached bool, err error) {
+func Compile(folder string, loader driver.ModuleLoader, src driver.ModuleSource, log hclog.Logger) (image []byte, cached bool, err error) {
 	store, err := open(folder)
 	if err != nil {
 		return nil, false, fmt.Errorf("%w: the kernel cache: %w", driver.ErrInvalid, err)
@@ -75,7 +75,7 @@ func open(folder string) (*cache.Cache, error) {
 	return cache.Open(folder)
 }
 
-func keyOf(loader driver.ModuleLoader, src *driver.Source) (cache.ActionID, error) {
+func keyOf(loader driver.ModuleLoader, src *driver.ModuleSource) (cache.ActionID, error) {
 	encoded, err := wire.EncodeSource(src)
 	if err != nil {
 		return cache.ActionID{}, err
@@ -95,7 +95,7 @@ func lookUp(store *cache.Cache, key cache.ActionID) (e entry, ok bool) {
 	return e, err == nil && e.Inputs.unchanged()
 }
 
-func keep(store *cache.Cache, key cache.ActionID, included inputs, compiled driver.Image) error {
+func keep(store *cache.Cache, key cache.ActionID, included inputs, compiled driver.Compiled) error {
 	if !included.unchanged() {
 		return errors.New("an included file changed while it was compiled")
 	}

@@ -19,7 +19,7 @@ type bench struct {
 	driver.ModuleLoader
 	*testing.T
 	dir, compiler string
-	src           driver.Source
+	src           driver.ModuleSource
 	compiled      int
 	meanwhile     func()
 }
@@ -32,7 +32,7 @@ func newBench(t *testing.T) *bench {
 	b.write("option/c.h", "c")
 	b.write("beside/near.h", "near")
 	b.write("system/libm.a", "m")
-	b.src = driver.Source{
+	b.src = driver.ModuleSource{
 		Code: []byte("#include \"a.h\"\r\n#include \"given.h\"\r\n"), Headers: map[string][]byte{"given.h": []byte(`#include "near.h"`)},
 		Dir: b.dir + "/beside", Include: []string{b.dir + "/first", b.dir + "/second"}, Options: []string{"-I" + b.dir + "/option"},
 	}
@@ -48,12 +48,12 @@ func (b *bench) write(name, text string) {
 
 func (b *bench) Compiler() string { return b.compiler }
 
-func (b *bench) CompileModule(driver.Source) (driver.Image, error) {
+func (b *bench) CompileModule(driver.ModuleSource) (driver.Compiled, error) {
 	b.compiled++
 	if b.meanwhile != nil {
 		b.meanwhile()
 	}
-	return driver.Image{Code: fmt.Append(nil, b.compiled), Inputs: []string{b.dir + "/system/libm.a"}}, nil
+	return driver.Compiled{Code: fmt.Append(nil, b.compiled), Inputs: []string{b.dir + "/system/libm.a"}}, nil
 }
 
 // expect loads the source, which must give the image of that compilation.

@@ -58,7 +58,7 @@ var (
 // includedBy returns every path that a source's includes could lead to. It
 // ignores conditions and the order of the search, so it finds too many and never
 // too few. The error says why they cannot be known.
-func includedBy(src *driver.Source) (inputs, error) {
+func includedBy(src *driver.ModuleSource) (inputs, error) {
 	s := scan{found: inputs{}, folders: slices.Clone(src.Include)}
 	if src.Dir != "" {
 		s.folders = append(s.folders, src.Dir)

@@ -27,7 +27,7 @@ extern "C" __global__ void scale(unsigned *x) { *x *= factor; }
 `
 
 // Module compiles and loads a source for the rest of the run.
-func (r *Rig) Module(src driver.Source) driver.Module {
+func (r *Rig) Module(src driver.ModuleSource) driver.Module {
 	loader := r.Device.(driver.ModuleLoader)
 	image, err := loader.CompileModule(src)
 	r.Check(err)
@@ -38,7 +38,7 @@ func (r *Rig) Module(src driver.Source) driver.Module {
 }
 
 // Probes loads the kernels probe, probe_fixed and scale, and the variable factor.
-func (r *Rig) Probes() driver.Module { return r.Module(driver.Source{Code: []byte(probeCode)}) }
+func (r *Rig) Probes() driver.Module { return r.Module(driver.ModuleSource{Code: []byte(probeCode)}) }
 
 // OneThread is the block of the launches that [Rig.LaunchOf] makes.
 var OneThread = driver.Block{Threads: driver.Dim{X: 1, Y: 1, Z: 1}}

@@ -132,16 +132,16 @@ func (s *compilerSet) describe(target cudalike.Target) string {
 	return fmt.Sprintf("%v for %s with %q", c.compiler, c.architecture, c.compiler.toolkit().folders)
 }
 
-func (s *compilerSet) compile(src driver.Source, target cudalike.Target) (driver.Image, map[string]string, error) {
+func (s *compilerSet) compile(src driver.ModuleSource, target cudalike.Target) (driver.Compiled, map[string]string, error) {
 	if isBinary(src.Code) || isPTX(src.Code) {
 		if src.NeedsCompiler() {
-			return driver.Image{}, nil, fmt.Errorf("%w: the code is compiled already, so it takes no defines, headers, include folders or options", driver.ErrInvalid)
+			return driver.Compiled{}, nil, fmt.Errorf("%w: the code is compiled already, so it takes no defines, headers, include folders or options", driver.ErrInvalid)
 		}
-		return driver.Image{Code: src.Code}, nil, nil
+		return driver.Compiled{Code: src.Code}, nil, nil
 	}
 	c, err := s.choose(target)
 	if err != nil {
-		return driver.Image{}, nil, fmt.Errorf("%w: the code is neither PTX nor a cubin, and CUDA C needs an NVRTC that suits the driver and the card: "+
+		return driver.Compiled{}, nil, fmt.Errorf("%w: the code is neither PTX nor a cubin, and CUDA C needs an NVRTC that suits the driver and the card: "+
 			"install the CUDA toolkit, or name libnvrtc in %s (%w)", driver.ErrUnsupported, compilerVariable, err)
 	}
 	return c.compiler.compile(src, c.architecture)

@@ -146,7 +146,7 @@ func wantError(t *testing.T, err, class error, part string) {
 // The stand-in compiles C, so its kernels spell out what C++ would call them.
 func TestCppNamesReachTheirKernels(t *testing.T) {
 	onStandIn(t, func(r *rig.Rig) {
-		m := r.Module(driver.Source{Entries: []string{"set<float>", "set"}, Code: []byte(`
+		m := r.Module(driver.ModuleSource{Entries: []string{"set<float>", "set"}, Code: []byte(`
 			__global__ void _Z3setPj(unsigned *x) { *x = 1; }
 			__global__ void _Z3setPi(int *x) { *x = 2; }
 			__global__ void set_float_(unsigned *x) { *x = 3; }`)})
@@ -166,7 +166,7 @@ func TestCppNamesReachTheirKernels(t *testing.T) {
 
 func TestCompiledCodeTakesNoOptions(t *testing.T) {
 	onStandIn(t, func(r *rig.Rig) {
-		_, err := r.Device.(driver.ModuleLoader).CompileModule(driver.Source{Code: scalars(driver.FormatPTX), Options: []string{"-DA"}})
+		_, err := r.Device.(driver.ModuleLoader).CompileModule(driver.ModuleSource{Code: scalars(driver.FormatPTX), Options: []string{"-DA"}})
 		wantError(t, err, driver.ErrInvalid, "compiled already")
 	})
 }

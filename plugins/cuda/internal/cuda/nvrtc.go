@@ -70,7 +70,7 @@ func (c *compiler) loadBuiltins() {
 	_, _ = cudalike.Load("", path) // If it is needed, the compiler's log says so.
 }
 
-func (c *compiler) compile(src driver.Source, architecture string) (driver.Image, map[string]string, error) {
+func (c *compiler) compile(src driver.ModuleSource, architecture string) (driver.Compiled, map[string]string, error) {
 	c.builtins.Do(c.loadBuiltins)
 	job := cudalike.Compilation{Prefix: "nvrtc", Outputs: []string{"PTX", "CUBIN"}}
 	// NVRTC refuses an option that is given twice.
@@ -90,13 +90,13 @@ func (c *compiler) compile(src driver.Source, architecture string) (driver.Image
 		if len(toolkit.folders) == 0 && strings.Contains(err.Error(), "open source file") {
 			err = fmt.Errorf("%w\nno headers of a CUDA %d toolkit were found; CUDA_HOME names one", err, c.version.major())
 		}
-		return driver.Image{}, nil, err
+		return driver.Compiled{}, nil, err
 	}
 	ptx, cubin := outputs[0], outputs[1]
 	if !isPTX(ptx) {
-		return driver.Image{}, nil, fmt.Errorf("%w: with the options %q, NVRTC gives no code that can be loaded", driver.ErrInvalid, src.Options)
+		return driver.Compiled{}, nil, fmt.Errorf("%w: with the options %q, NVRTC gives no code that can be loaded", driver.ErrInvalid, src.Options)
 	}
-	image := driver.Image{Code: ptx, Inputs: slices.Clone(toolkit.versionFiles)}
+	image := driver.Compiled{Code: ptx, Inputs: slices.Clone(toolkit.versionFiles)}
 	if len(cubin) > 0 {
 		image.Code = pair(cubin, ptx)
 	}

@@ -34,16 +34,16 @@ func realCompilers(t *testing.T) *compilerSet {
 
 // compiled is what a real compiler has made.
 type compiled struct {
-	driver.Image
+	driver.Compiled
 	names   map[string]string
 	module  []byte
 	symbols []cudalike.Symbol
 }
 
-func compileForReal(t *testing.T, src driver.Source, target cudalike.Target) (c compiled) {
+func compileForReal(t *testing.T, src driver.ModuleSource, target cudalike.Target) (c compiled) {
 	t.Helper()
 	var err error
-	c.Image, c.names, err = realCompilers(t).compile(src, target)
+	c.Compiled, c.names, err = realCompilers(t).compile(src, target)
 	if err == nil {
 		c.module, c.symbols, err = inspect(c.Code)
 	}
@@ -55,20 +55,20 @@ func compileForReal(t *testing.T, src driver.Source, target cudalike.Target) (c 
 
 func TestRealNVRTC(t *testing.T) {
 	for target, wantPTX := range map[cudalike.Target]bool{hopper: false, {Major: 99}: true} {
-		c := compileForReal(t, driver.Source{Code: scalars(driver.FormatCUDA)}, target)
+		c := compileForReal(t, driver.ModuleSource{Code: scalars(driver.FormatCUDA)}, target)
 		params := named(c.symbols, kernels.Scalars).Signature.Params
 		if isPTX(c.module) != wantPTX || len(params) != len(scalarsParams) || (!wantPTX && !slices.Equal(params, scalarsParams)) {
 			t.Errorf("for %v: PTX %v, with the parameters %v", target, isPTX(c.module), params)
 		}
 	}
-	own := driver.Source{Code: scalars(driver.FormatCUDA), Options: []string{"-arch=compute_80", "-default-device"}}
+	own := driver.ModuleSource{Code: scalars(driver.FormatCUDA), Options: []string{"-arch=compute_80", "-default-device"}}
 	if !isPTX(compileForReal(t, own, hopper).module) {
 		t.Error("the source's own architecture was not used")
 	}
 }
 
 func TestRealNVRTCNamesTheCause(t *testing.T) {
-	for want, src := range map[string]driver.Source{
+	for want, src := range map[string]driver.ModuleSource{
 		`bad.cu(2): error: identifier "nonsense"`: {Code: []byte("\n__global__ void k() { nonsense; }"), Filename: "bad.cu"},
 		`"lost.h"`:     {Code: []byte("#include <lost.h>")},
 		"--no-such":    {Code: []byte(" "), Options: []string{"--no-such"}},
@@ -90,18 +90,18 @@ func TestRealNVRTCTakesTheStandardHeaders(t *testing.T) {
 		#include <cub/block/block_reduce.cuh>
 	`
 	standard := string(rig.StandardHeaders)
-	compileForReal(t, driver.Source{Code: []byte(standard + vendor)}, hopper)
-	c := compileForReal(t, driver.Source{Code: []byte(vendor + standard)}, hopper)
+	compileForReal(t, driver.ModuleSource{Code: []byte(standard + vendor)}, hopper)
+	c := compileForReal(t, driver.ModuleSource{Code: []byte(vendor + standard)}, hopper)
 	if !slices.ContainsFunc(c.Inputs, func(path string) bool { return filepath.Base(path) == versionHeader }) {
 		t.Errorf("the inputs are %q", c.Inputs)
 	}
 
 	alone := realCompilers(t)
 	alone.loaded[0].toolkit = func() toolkit { return toolkit{} }
-	if _, _, err := alone.compile(driver.Source{Code: rig.StandardHeaders}, hopper); err != nil {
+	if _, _, err := alone.compile(driver.ModuleSource{Code: rig.StandardHeaders}, hopper); err != nil {
 		t.Errorf("without a toolkit: %v", err)
 	}
-	_, _, err := alone.compile(driver.Source{Code: []byte(vendor)}, hopper)
+	_, _, err := alone.compile(driver.ModuleSource{Code: []byte(vendor)}, hopper)
 	wantError(t, err, driver.ErrCompile, "CUDA_HOME")
 }
 
@@ -116,7 +116,7 @@ func TestRealNVRTCFindsIncludesInOrder(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	compileForReal(t, driver.Source{
+	compileForReal(t, driver.ModuleSource{
 		Code: []byte("\ufeffstatic_assert(TOTAL ==\n" + `#include "a.h"
 			#include <a.h>
 			#include "b.h"
@@ -145,7 +145,7 @@ func TestRealNVRTCMakesATemplatesInstance(t *testing.T) {
 	const entry = "apply<float>(float*, Terms, __half, bool, short)"
 	// With -G the wait for the grid is in a function of its own.
 	for _, options := range [][]string{nil, {"-G"}} {
-		c := compileForReal(t, driver.Source{Code: []byte(cppSource), Options: options, Entries: []string{entry, "waits"}}, hopper)
+		c := compileForReal(t, driver.ModuleSource{Code: []byte(cppSource), Options: options, Entries: []string{entry, "waits"}}, hopper)
 		want := []driver.Param{pointer, {Size: 16}, {Size: 2}, {Kind: driver.ParamInteger, Size: 1}, {Kind: driver.ParamInteger, Size: 2}}
 		if got := named(c.symbols, c.names[entry]).Signature.Params; !slices.Equal(got, want) {
 			t.Errorf("the parameters are %v, want %v", got, want)
@@ -179,7 +179,7 @@ func fatbinOf(t *testing.T, code []byte, flags uint64) []byte {
 }
 
 func TestNamesAreReadFromRealBinaries(t *testing.T) {
-	cubin := compileForReal(t, driver.Source{Code: []byte(cppSource)}, hopper).module
+	cubin := compileForReal(t, driver.ModuleSource{Code: []byte(cppSource)}, hopper).module
 	for i, image := range [][]byte{cubin, fatbinOf(t, cubin, 0), fatbinOf(t, cubin, packedByLZ4), fatbinOf(t, cubin, packedByZstd)} {
 		_, symbols, err := inspect(image)
 		if err != nil || named(symbols, "ranks").Name == "" || named(symbols, "ranks").Variable || !named(symbols, "_ZN1n5tableE").Variable {
@@ -196,7 +196,7 @@ func TestNamesAreReadFromRealBinaries(t *testing.T) {
 // The stand-in cannot run a cubin, but only a whole one gets as far as the driver.
 func TestARealCubinPassesTheLengthCheck(t *testing.T) {
 	const source = `extern "C" __global__ void k(int *x) { __shared__ volatile int s[8192]; s[*x] = 1; *x = s[1]; }`
-	c := compileForReal(t, driver.Source{Code: []byte(source)}, hopper)
+	c := compileForReal(t, driver.ModuleSource{Code: []byte(source)}, hopper)
 	controls := standin.Attach(t, standin.CUDA(t))
 	if err := rig.Run(New(), func(r *rig.Rig) {
 		for i, image := range [][]byte{c.module[:len(c.module)/2], c.Code, c.module} {

@@ -187,7 +187,7 @@ func TestTheCompilerIsToldTheCurrentArchitecture(t *testing.T) {
 		d := loadOn(t, 0)
 		for _, call := range []string{"hipGetDevice", propertiesOf(v).symbol} {
 			controls.Fail(call, 1, standin.Unknown)
-			if _, _, err := d.CompileModule(driver.Source{Code: rig.Code(d.Formats)}, cudalike.Target{}); err == nil || !strings.Contains(err.Error(), call+":") {
+			if _, _, err := d.CompileModule(driver.ModuleSource{Code: rig.Code(d.Formats)}, cudalike.Target{}); err == nil || !strings.Contains(err.Error(), call+":") {
 				t.Errorf("a failure of %s gives %v", call, err)
 			}
 		}
@@ -219,7 +219,7 @@ func symbolIn(t *testing.T, image []byte, name string) cudalike.Symbol {
 func TestSignaturesAndDamagedCodeObjects(t *testing.T) {
 	standin.Attach(t, standin.HIP(t, "6.3"))
 	d := loadOn(t, 0)
-	compiled, _, err := d.CompileModule(driver.Source{Code: rig.Code(d.Formats)}, cudalike.Target{})
+	compiled, _, err := d.CompileModule(driver.ModuleSource{Code: rig.Code(d.Formats)}, cudalike.Target{})
 	if err != nil {
 		t.Fatal(err)
 	}

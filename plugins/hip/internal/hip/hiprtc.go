@@ -58,20 +58,20 @@ func (c *compiler) describe(cudalike.Target) string {
 		[]string{folder, os.Getenv("HIPRTC_COMPILE_OPTIONS_APPEND"), os.Getenv("HIPRTC_LINK_OPTIONS_APPEND")})
 }
 
-func (c *compiler) compile(src driver.Source, _ cudalike.Target) (driver.Image, map[string]string, error) {
+func (c *compiler) compile(src driver.ModuleSource, _ cudalike.Target) (driver.Compiled, map[string]string, error) {
 	if isCodeObject(src.Code) {
 		if src.NeedsCompiler() {
-			return driver.Image{}, nil, fmt.Errorf("%w: the code is compiled already, so it takes no defines, headers, include folders or options", driver.ErrInvalid)
+			return driver.Compiled{}, nil, fmt.Errorf("%w: the code is compiled already, so it takes no defines, headers, include folders or options", driver.ErrInvalid)
 		}
-		return driver.Image{Code: src.Code}, nil, nil
+		return driver.Compiled{Code: src.Code}, nil, nil
 	}
 	if c.missing != nil {
-		return driver.Image{}, nil, fmt.Errorf("%w: the code is not a code object, and HIP C needs hiprtc: install it, or name libhiprtc in %s (%s)",
+		return driver.Compiled{}, nil, fmt.Errorf("%w: the code is not a code object, and HIP C needs hiprtc: install it, or name libhiprtc in %s (%s)",
 			driver.ErrUnsupported, compilerVariable, c.missing.Error())
 	}
 	architecture, err := c.architecture()
 	if err != nil {
-		return driver.Image{}, nil, fmt.Errorf("reading the device's architecture: %w", err)
+		return driver.Compiled{}, nil, fmt.Errorf("reading the device's architecture: %w", err)
 	}
 	// The compiler has these built in, and ROCm 5's files of the same names clash with that.
 	headers := map[string][]byte{"hip/hip_runtime.h": nil, "hip/hip_fp16.h": nil}
@@ -86,7 +86,7 @@ func (c *compiler) compile(src driver.Source, _ cudalike.Target) (driver.Image, 
 	}
 	outputs, names, err := c.library.CompileModule(src, job)
 	if err != nil {
-		return driver.Image{}, nil, err
+		return driver.Compiled{}, nil, err
 	}
-	return driver.Image{Code: outputs[0], Inputs: inputs}, names, nil
+	return driver.Compiled{Code: outputs[0], Inputs: inputs}, names, nil
 }

@@ -47,7 +47,7 @@ func TestRealLibraryIsAbsentWithoutADevice(t *testing.T) {
 	}
 }
 
-func compileForReal(t *testing.T, src driver.Source) (driver.Image, map[string]string, error) {
+func compileForReal(t *testing.T, src driver.ModuleSource) (driver.Compiled, map[string]string, error) {
 	t.Helper()
 	c := findCompiler(realRuntime(t))
 	c.architecture = func() (string, error) { return "gfx90a:sramecc+:xnack-", nil } // There may be no device.
@@ -62,7 +62,7 @@ func TestRealCompilerBuildsTheDemo(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		image, _, err := compileForReal(t, driver.Source{Code: source})
+		image, _, err := compileForReal(t, driver.ModuleSource{Code: source})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -72,7 +72,7 @@ func TestRealCompilerBuildsTheDemo(t *testing.T) {
 		}
 	}
 	for code, want := range map[string]string{"\n__global__ void k() { nonsense; }": "bad.cu:2:", `#include "lost.h"`: "lost.h"} {
-		_, _, err := compileForReal(t, driver.Source{Code: []byte(code), Filename: "bad.cu"})
+		_, _, err := compileForReal(t, driver.ModuleSource{Code: []byte(code), Filename: "bad.cu"})
 		if !errors.Is(err, driver.ErrCompile) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v", code, err)
 		}
@@ -81,21 +81,21 @@ func TestRealCompilerBuildsTheDemo(t *testing.T) {
 
 func TestRealCompilerNeedsNoFolderOrNamesTMPDIR(t *testing.T) {
 	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "gone"))
-	_, _, err := compileForReal(t, driver.Source{Code: []byte("__global__ void k() {}")})
+	_, _, err := compileForReal(t, driver.ModuleSource{Code: []byte("__global__ void k() {}")})
 	if t.Log(err); err != nil && !strings.Contains(err.Error(), "set TMPDIR") {
 		t.Error("the error does not name TMPDIR")
 	}
 }
 
 func TestRealCompilerTakesTheStandardHeaders(t *testing.T) {
-	if _, _, err := compileForReal(t, driver.Source{Code: rig.StandardHeaders}); err != nil {
+	if _, _, err := compileForReal(t, driver.ModuleSource{Code: rig.StandardHeaders}); err != nil {
 		t.Error(err)
 	}
 }
 
 func TestRealCompilerMakesATemplatesInstance(t *testing.T) {
 	const entry = "n::apply<__half, unsigned int>"
-	image, names, err := compileForReal(t, driver.Source{
+	image, names, err := compileForReal(t, driver.ModuleSource{
 		Code: []byte(`#include <hip/hip_runtime.h>
 			#include <hip/hip_fp16.h>
 			#include "lib/terms.h"

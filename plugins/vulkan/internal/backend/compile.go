@@ -60,43 +60,43 @@ func kernelFormats() []driver.KernelFormat {
 	return formats
 }
 
-// Compiler leaves the tools' versions to [driver.Image.Inputs].
+// Compiler leaves the tools' versions to [driver.Compiled.Inputs].
 func (d *device) Compiler() string {
 	compiler, _ := findTool(compilers)
 	validator, _ := findTool(validators)
 	return fmt.Sprintf("%q %q", compiler, validator)
 }
 
-func (d *device) CompileModule(src driver.Source) (driver.Image, error) {
+func (d *device) CompileModule(src driver.ModuleSource) (driver.Compiled, error) {
 	src.Filename = cmp.Or(src.Filename, "kernel")
 	switch {
 	case spirv.Is(src.Code) && src.NeedsCompiler():
-		return driver.Image{}, fmt.Errorf("%w: %s is SPIR-V, so it takes no defines, headers, include folders or options",
+		return driver.Compiled{}, fmt.Errorf("%w: %s is SPIR-V, so it takes no defines, headers, include folders or options",
 			driver.ErrInvalid, src.Filename)
 	case spirv.Is(src.Code):
 		return validate(src)
 	case bytes.IndexByte(src.Code, 0) >= 0:
-		return driver.Image{}, fmt.Errorf("%w: %s is neither SPIR-V nor GLSL", driver.ErrCompile, src.Filename)
+		return driver.Compiled{}, fmt.Errorf("%w: %s is neither SPIR-V nor GLSL", driver.ErrCompile, src.Filename)
 	}
 	return compileGLSL(src)
 }
 
 // validate runs spirv-val if it is installed. Drivers may crash on an invalid
 // module, and LoadModule finds only some of those.
-func validate(src driver.Source) (driver.Image, error) {
+func validate(src driver.ModuleSource) (driver.Compiled, error) {
 	m, err := spirv.Parse(src.Code)
 	if err != nil {
-		return driver.Image{}, fmt.Errorf("%w: %s: %w", driver.ErrCompile, src.Filename, err)
+		return driver.Compiled{}, fmt.Errorf("%w: %s: %w", driver.ErrCompile, src.Filename, err)
 	}
 	validator, ok := findTool(validators)
 	if !ok {
-		return driver.Image{Code: src.Code}, nil
+		return driver.Compiled{Code: src.Code}, nil
 	}
 	log, err := validator.run("", m.ForOldTools())
 	if err != nil && !validator.predates(m) {
-		return driver.Image{}, validator.refusal(src.Filename, log, err)
+		return driver.Compiled{}, validator.refusal(src.Filename, log, err)
 	}
-	return driver.Image{Code: src.Code, Inputs: []string{validator.path}}, nil
+	return driver.Compiled{Code: src.Code, Inputs: []string{validator.path}}, nil
 }
 
 // predates reports whether a module declares a capability that is newer than the
@@ -106,10 +106,10 @@ func (t tool) predates(m *spirv.Module) bool {
 	return strings.Contains(log, "Invalid capability operand")
 }
 
-func compileGLSL(src driver.Source) (image driver.Image, err error) {
+func compileGLSL(src driver.ModuleSource) (image driver.Compiled, err error) {
 	compiler, ok := findTool(compilers)
 	if !ok {
-		return driver.Image{}, fmt.Errorf("%w: %s is not SPIR-V, and GLSL needs glslangValidator (glslang-tools) or glslc on PATH",
+		return driver.Compiled{}, fmt.Errorf("%w: %s is not SPIR-V, and GLSL needs glslangValidator (glslang-tools) or glslc on PATH",
 			driver.ErrCompile, src.Filename)
 	}
 	err = sdk.InTempFolder(func(dir string) error {
@@ -119,10 +119,10 @@ func compileGLSL(src driver.Source) (image driver.Image, err error) {
 	return image, err
 }
 
-func compileIn(dir string, compiler tool, src driver.Source) (driver.Image, error) {
+func compileIn(dir string, compiler tool, src driver.ModuleSource) (driver.Compiled, error) {
 	files, err := stage(&src, dir)
 	if err != nil {
-		return driver.Image{}, err
+		return driver.Compiled{}, err
 	}
 	var defines []string
 	for _, name := range slices.Sorted(maps.Keys(src.Defines)) {
@@ -130,13 +130,13 @@ func compileIn(dir string, compiler tool, src driver.Source) (driver.Image, erro
 	}
 	compiler.args = slices.Concat(compiler.args, defines, files.options, []string{sourceName})
 	if log, err := compiler.run(dir, nil); err != nil {
-		return driver.Image{}, compiler.refusal(src.Filename, files.restoreNames(log), err)
+		return driver.Compiled{}, compiler.refusal(src.Filename, files.restoreNames(log), err)
 	}
 	code, err := os.ReadFile(filepath.Join(dir, imageName))
 	if errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf("%w: %s: with the options %q, %s writes no module", driver.ErrCompile, src.Filename, src.Options, compiler.path)
 	}
-	return driver.Image{Code: code, Inputs: append(files.onDisk, compiler.path)}, err
+	return driver.Compiled{Code: code, Inputs: append(files.onDisk, compiler.path)}, err
 }
 
 // run returns the start of what the tool printed.

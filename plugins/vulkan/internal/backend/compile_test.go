@@ -49,7 +49,7 @@ func TestIncludes(t *testing.T) {
 			"sub/given.h":   wrong,
 		})
 		first, second := folderWith(t, map[string]string{"angle.h": "#define ANGLE 4"}), folderWith(t, map[string]string{"angle.h": wrong, "option.h": "#define OPTION 8"})
-		image, err := compileGLSL(driver.Source{
+		image, err := compileGLSL(driver.ModuleSource{
 			Code: []byte(`#version 450
 				#include "sub/outer.h"
 				#include <angle.h>
@@ -81,7 +81,7 @@ func TestErrorsNameTheirPlace(t *testing.T) {
 			"bad.h:2":     "#include \"bad.h\"\nvoid main() {}",
 			"missing.h":   "#include <missing.h>\nvoid main() {}",
 		} {
-			_, err := compileGLSL(driver.Source{Code: []byte("// A comment.\n#version 450\n" + body), Filename: "mine.comp", Headers: headers})
+			_, err := compileGLSL(driver.ModuleSource{Code: []byte("// A comment.\n#version 450\n" + body), Filename: "mine.comp", Headers: headers})
 			refused(t, err, driver.ErrCompile, words)
 		}
 	})
@@ -132,7 +132,7 @@ func TestValidatorRefusesOnlyWhatItKnowsToBeWrong(t *testing.T) {
 			words = apply(words)
 		}
 		code := must(binary.Append(nil, binary.LittleEndian, words))
-		switch image, err := validate(driver.Source{Code: code}); {
+		switch image, err := validate(driver.ModuleSource{Code: code}); {
 		case !c.valid:
 			refused(t, err, driver.ErrCompile, "spirv-val")
 		case err != nil || !slices.Equal(image.Code, code):
@@ -159,6 +159,6 @@ func TestNewLanguagePassesTheValidationLayer(t *testing.T) {
 
 func TestCompiledCodeTakesNoDefines(t *testing.T) {
 	src, _ := kernels.InFormat(driver.FormatSPIRV, kernels.AXPB)
-	_, err := new(device).CompileModule(driver.Source{Code: src.Code, Defines: map[string]string{"A": "1"}})
+	_, err := new(device).CompileModule(driver.ModuleSource{Code: src.Code, Defines: map[string]string{"A": "1"}})
 	refused(t, err, driver.ErrInvalid, "defines")
 }

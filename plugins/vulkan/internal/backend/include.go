@@ -26,7 +26,7 @@ type header string
 // each #include naming its copy. The compilers' own searches would not do:
 // they know no files in memory, and glslangValidator finds no <file>.
 type staging struct {
-	src     *driver.Source
+	src     *driver.ModuleSource
 	folders []string
 	copies  map[header]string
 	waiting []header
@@ -35,7 +35,7 @@ type staging struct {
 	onDisk  []string // the files that were read
 }
 
-func stage(src *driver.Source, dir string) (*staging, error) {
+func stage(src *driver.ModuleSource, dir string) (*staging, error) {
 	s := &staging{src: src, folders: slices.Clone(src.Include), copies: map[header]string{}}
 	if err := s.takeFolderOptions(); err != nil {
 		return nil, err

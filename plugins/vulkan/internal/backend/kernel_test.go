@@ -17,7 +17,7 @@ func (r *rig) compile(body string) ([]byte, error) {
 	if !slices.Contains(r.caps.KernelFormats, driver.FormatGLSL) {
 		testenv.Skip(r.t, needTools, "no GLSL compiler is installed")
 	}
-	image, err := r.CompileModule(driver.Source{Code: []byte("#version 460\n" + body), Filename: "mine.comp"})
+	image, err := r.CompileModule(driver.ModuleSource{Code: []byte("#version 460\n" + body), Filename: "mine.comp"})
 	return image.Code, err
 }
 
@@ -222,11 +222,11 @@ func TestWithoutTools(t *testing.T) {
 	if got := kernelFormats(); !slices.Equal(got, []driver.KernelFormat{driver.FormatSPIRV}) {
 		t.Errorf("formats %v, want only SPIR-V", got)
 	}
-	_, err := r.CompileModule(driver.Source{Code: []byte("void main() {}")})
+	_, err := r.CompileModule(driver.ModuleSource{Code: []byte("void main() {}")})
 	refused(t, err, driver.ErrCompile, "glslangValidator")
 
 	src, _ := kernels.InFormat(driver.FormatSPIRV, kernels.Add)
-	r.load(must(r.CompileModule(driver.Source{Code: src.Code})).Code)
+	r.load(must(r.CompileModule(driver.ModuleSource{Code: src.Code})).Code)
 
 	const firstCapability = 4 * 6
 	binary.LittleEndian.PutUint32(src.Code[firstCapability:], 6) // OpenCL's Kernel

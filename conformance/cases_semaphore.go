@@ -11,7 +11,7 @@ import (
 func semaphoreCases() []testCase {
 	return []testCase{
 		{"semaphore/wait", "Work behind WaitSemaphore starts once the value is there, and holds no other stream.", semaphoreWait},
-		{"semaphore/signal", "Signal raises a semaphore only after the earlier work, whose writes are then visible.", semaphoreSignal},
+		{"semaphore/signal", "SignalSemaphore raises a semaphore only after the earlier work, whose writes are then visible.", semaphoreSignal},
 		{"semaphore/frames", "Frames pass to another process and back, ordered by an exported semaphore alone.", semaphoreFrames},
 		{"semaphore/silence", "A wait for a value that never comes ends at the deadline or a Close, and the plugin carries on.", semaphoreSilence},
 		{"semaphore/device", "Where the driver shares timelines, the device itself waits for a promised value.", semaphoreOnDevice},
@@ -58,7 +58,7 @@ func semaphoreSignal(c *check) {
 	x := c.alloc(core.DeviceMemory, 16*mib)
 	succeed(s.WaitSemaphore(c.ctx, gate, 1))
 	succeed(s.Fill(c.ctx, x, 7))
-	succeed(s.Signal(c.ctx, sem, 1))
+	succeed(s.SignalSemaphore(c.ctx, sem, 1))
 	c.held(s, "the signal")
 	expect(must(sem.Value()) == 0, "the semaphore rose before the work that came first")
 	succeed(gate.Signal(1))
@@ -94,10 +94,10 @@ func (c *check) passFrames(written, read core.Buffer) {
 		succeed(producer.WaitSemaphore(c.ctx, ours, 2*n))
 		succeed(producer.Fill(c.ctx, ballast, 0))
 		succeed(producer.Fill(c.ctx, c.view(written, 0, size), byte(n+1)))
-		succeed(producer.Signal(c.ctx, ours, 2*n+1))
+		succeed(producer.SignalSemaphore(c.ctx, ours, 2*n+1))
 		succeed(consumer.WaitSemaphore(c.ctx, theirs, 2*n+1))
 		succeed(consumer.Copy(c.ctx, c.view(seen, int64(n)*size, size), c.view(read, 0, size)))
-		succeed(consumer.Signal(c.ctx, theirs, 2*n+2))
+		succeed(consumer.SignalSemaphore(c.ctx, theirs, 2*n+2))
 		want = append(want, repeated(byte(n+1), size)...)
 	}
 	c.held(consumer, "the reader of the frames")
@@ -120,7 +120,7 @@ func semaphoreSilence(c *check) {
 	refusedNaming(x.Sync(c.ctx), core.ErrTainted, "what a closed stream was to write behind a wait", "the stream is closed")
 
 	s := c.stream(c.dev)
-	succeed(s.Signal(c.ctx, sem, 1))
+	succeed(s.SignalSemaphore(c.ctx, sem, 1))
 	succeed(sem.Wait(c.ctx, 1))
 }
 
@@ -144,9 +144,9 @@ func semaphoreTimeline(c *check) {
 	// With a page of its own, this one hears of the other only through the driver.
 	theirs := c.importSemaphore(core.SemaphoreHandle{Timeline: h.Timeline, DeviceUUID: h.DeviceUUID}, partner)
 	s := c.stream(c.dev)
-	succeed(s.Signal(c.ctx, ours, 1))
+	succeed(s.SignalSemaphore(c.ctx, ours, 1))
 	succeed(s.WaitSemaphore(c.ctx, ours, 2))
-	succeed(s.Signal(c.ctx, ours, 3))
+	succeed(s.SignalSemaphore(c.ctx, ours, 3))
 	succeed(theirs.Wait(c.ctx, 1))
 	c.held(s, "the wait for the other program")
 	succeed(theirs.Signal(2))
@@ -164,11 +164,11 @@ func brokenPromise(c *check) {
 	for _, how := range []string{"closing its stream", "failing its semaphore"} {
 		sem, next, s := c.newSemaphore(), c.newSemaphore(), c.newStream(c.dev)
 		page, nextPage := keep(c, must(ring.OpenSemaphore(c.handleOf(sem).Page))), keep(c, must(ring.OpenSemaphore(c.handleOf(next).Page)))
-		succeed(s.Signal(c.ctx, next, 1))
+		succeed(s.SignalSemaphore(c.ctx, next, 1))
 		page.Promise(1)
 		succeed(s.WaitSemaphore(c.ctx, sem, 1))
 		succeed(s.Fill(c.ctx, x, 7))
-		succeed(s.Signal(c.ctx, next, 2))
+		succeed(s.SignalSemaphore(c.ctx, next, 2))
 		end := c.record(s)
 		c.await("the device has been given the wait", func() bool { return nextPage.Submitted.Load() == 2 })
 		c.held(s, "the work behind the promise")
@@ -187,17 +187,17 @@ func brokenPromise(c *check) {
 
 func killSignaller(c *check) {
 	idle, owed, gate, s := c.newSemaphore(), c.newSemaphore(), c.newSemaphore(), c.newStream(c.dev)
-	succeed(s.Signal(c.ctx, idle, 1))
+	succeed(s.SignalSemaphore(c.ctx, idle, 1))
 	succeed(s.Sync(c.ctx))
 	succeed(s.WaitSemaphore(c.ctx, gate, 1))
-	succeed(s.Signal(c.ctx, owed, 1))
+	succeed(s.SignalSemaphore(c.ctx, owed, 1))
 	theirs := c.importSemaphore(c.handleOf(owed), nil)
 	c.kill(c.dev)
 	refusedNaming(theirs.Wait(c.ctx, 1), core.ErrSemaphoreFailed, "a wait for a dead plugin's signal", "killed")
 
 	s = c.newStream(c.dev)
 	succeed(s.WaitSemaphore(c.ctx, gate, 1))
-	succeed(s.Signal(c.ctx, idle, 2))
+	succeed(s.SignalSemaphore(c.ctx, idle, 2))
 	succeed(gate.Signal(1))
 	succeed(idle.Wait(c.ctx, 2))
 }

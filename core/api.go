@@ -205,10 +205,10 @@ type Stream interface {
 	// fails it if the event fails. An event that has failed already is refused,
 	// with its error.
 	Wait(ctx context.Context, e Event) error
-	// Signal raises a semaphore to value once all earlier work has succeeded, and
-	// fails it, with the cause, if that work fails or has failed. The value must be
-	// above the counter and above what streams were told to signal before.
-	Signal(ctx context.Context, s *Semaphore, value uint64) error
+	// SignalSemaphore raises a semaphore to value once all earlier work has succeeded,
+	// and fails it, with the cause, if that work fails or has failed. The value must
+	// be above the counter and above what streams were told to signal before.
+	SignalSemaphore(ctx context.Context, s *Semaphore, value uint64) error
 	// WaitSemaphore holds later work until a semaphore has reached value. The stream
 	// fails, and its plugin carries on, if the semaphore fails first, if either is
 	// closed, or with [os.ErrDeadlineExceeded] after the stream's deadline.

@@ -26,7 +26,7 @@ var errSemaphoreClosed = closed("semaphore")
 // It belongs to no device, and stays valid when a plugin restarts.
 //
 // Unlike an [Event] it may never be signalled, and nothing that others write to
-// it is trusted. Streams use it through [Stream.Signal] and [Stream.WaitSemaphore].
+// it is trusted. Streams use it through [Stream.SignalSemaphore] and [Stream.WaitSemaphore].
 type Semaphore struct {
 	timeline timeline // its Done is the value
 	page     *ring.Semaphore

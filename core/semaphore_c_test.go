@@ -51,7 +51,7 @@ func TestTheManualsCCodeSharesASemaphore(t *testing.T) {
 	s, turn := w.stream(w.device("a")), w.semaphore(nil)
 	partner, _ := start(turn.Semaphore)
 	for n := uint64(1); n < 1000; n += 2 {
-		w.ok(s.Signal(w.ctx, turn.Semaphore, n))
+		w.ok(s.SignalSemaphore(w.ctx, turn.Semaphore, n))
 		w.ok(s.WaitSemaphore(w.ctx, turn.Semaphore, n+1))
 	}
 	w.ok(s.Sync(w.ctx))

@@ -171,7 +171,7 @@ func (s *stream) countSemaphoreWaitLocked() {
 	}
 }
 
-func (s *stream) Signal(ctx context.Context, sem *Semaphore, value uint64) error {
+func (s *stream) SignalSemaphore(ctx context.Context, sem *Semaphore, value uint64) error {
 	if err := s.checkSemaphore(sem, value); err != nil {
 		return err
 	}

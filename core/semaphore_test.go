@@ -52,7 +52,7 @@ func (w *world) park(s core.Stream, o outsider, b core.Buffer) {
 	proof := w.semaphore(s.Device())
 	w.ok(s.WaitSemaphore(w.ctx, o.Semaphore, 1))
 	w.ok(s.Fill(w.ctx, b, 1))
-	w.ok(s.Signal(w.ctx, proof.Semaphore, 1))
+	w.ok(s.SignalSemaphore(w.ctx, proof.Semaphore, 1))
 	w.eventually("the wait on the device", func() bool { return proof.page.Submitted.Load() == 1 })
 }
 
@@ -84,13 +84,13 @@ func TestSemaphoresPassFramesBetweenStreams(t *testing.T) {
 			for n := range uint64(frames) {
 				w.ok(consumer.WaitSemaphore(w.ctx, theirs, 2*n+1))
 				w.ok(consumer.Copy(w.ctx, w.view(seen, int64(n)*4096, 4096), read))
-				w.ok(consumer.Signal(w.ctx, theirs, 2*n+2))
+				w.ok(consumer.SignalSemaphore(w.ctx, theirs, 2*n+2))
 			}
 			w.blocked(consumer.Sync)
 			for n := range uint64(frames) {
 				w.ok(producer.WaitSemaphore(w.ctx, turn.Semaphore, 2*n))
 				w.ok(producer.Fill(w.ctx, written, byte(n+1)))
-				w.ok(producer.Signal(w.ctx, turn.Semaphore, 2*n+1))
+				w.ok(producer.SignalSemaphore(w.ctx, turn.Semaphore, 2*n+1))
 			}
 			w.ok(turn.Wait(w.ctx, 2*frames))
 			for n := range int64(frames) {
@@ -144,7 +144,7 @@ func TestAStreamSignalsItsOwnTimelineBesideASemaphore(t *testing.T) {
 	alias := w.share(b, q)
 	w.ok(first.Fill(w.ctx, b, holdValue))
 	for n := range uint64(200) { // More than there can be submissions.
-		w.ok(first.Signal(w.ctx, o.Semaphore, n+1))
+		w.ok(first.SignalSemaphore(w.ctx, o.Semaphore, n+1))
 		w.ok(second.Wait(w.ctx, must(first.Record(w.ctx))(w)))
 		w.ok(second.Fill(w.ctx, alias, 7))
 	}
@@ -157,7 +157,7 @@ func TestASemaphoreOutlivesItsPlugins(t *testing.T) {
 	w := newWorld(t, core.Options{})
 	p, q := w.device("p"), w.device("q")
 	s, o := w.stream(q), w.semaphore(p)
-	w.ok(s.Signal(w.ctx, o.Semaphore, 1))
+	w.ok(s.SignalSemaphore(w.ctx, o.Semaphore, 1))
 	w.ok(s.Sync(w.ctx))
 	w.kill("p")
 	w.kill("q")
@@ -165,7 +165,7 @@ func TestASemaphoreOutlivesItsPlugins(t *testing.T) {
 	w.ok(o.Wait(w.ctx, 2))
 	w.ok(o.Signal(3))
 	w.timelineReaches(o, 3)
-	w.ok(s.Signal(w.ctx, o.Semaphore, 4))
+	w.ok(s.SignalSemaphore(w.ctx, o.Semaphore, 4))
 	w.ok(o.Wait(w.ctx, 4))
 }
 
@@ -185,7 +185,7 @@ func TestFailedWorkReleasesTheOtherSide(t *testing.T) {
 			s, b, o, gate := w.stream(d), w.filled(d, 64, 0), w.semaphore(w.device("p")), w.semaphore(nil)
 			w.ok(s.WaitSemaphore(w.ctx, gate.Semaphore, 1))
 			w.ok(s.Fill(w.ctx, b, c.value))
-			w.ok(s.Signal(w.ctx, o.Semaphore, 1))
+			w.ok(s.SignalSemaphore(w.ctx, o.Semaphore, 1))
 			w.ok(gate.Signal(1))
 			c.act(w)
 			w.timelineReaches(o, ring.Released)
@@ -214,10 +214,10 @@ func TestAFailedStreamFailsWhatItIsAskedToSignal(t *testing.T) {
 	w := newWorld(t, core.Options{})
 	d := w.device("a")
 	s, o := w.stream(d), w.semaphore(nil)
-	w.ok(s.Signal(w.ctx, o.Semaphore, 1))
+	w.ok(s.SignalSemaphore(w.ctx, o.Semaphore, 1))
 	w.ok(s.Fill(w.ctx, w.filled(d, 64, 0), refuseValue))
 	w.is(s.Sync(w.ctx), core.ErrInvalid)
-	w.is(s.Signal(w.ctx, o.Semaphore, 2), core.ErrInvalid)
+	w.is(s.SignalSemaphore(w.ctx, o.Semaphore, 2), core.ErrInvalid)
 	w.ok(o.Wait(w.ctx, 1))
 	w.is(o.Wait(w.ctx, 2), core.ErrSemaphoreFailed, "semaphore ready stopped at 1", "refuses this fill")
 }
@@ -227,7 +227,7 @@ func TestWorkBehindAFailedWaitConfirmsNothing(t *testing.T) {
 	d := w.device("p")
 	s, b, in, out := w.stream(d), w.filled(d, 64, 0), w.semaphore(d), w.semaphore(d)
 	w.park(s, in, b)
-	w.ok(s.Signal(w.ctx, out.Semaphore, 1))
+	w.ok(s.SignalSemaphore(w.ctx, out.Semaphore, 1))
 	w.eventually("the signal on the device", func() bool { return out.page.Submitted.Load() == 1 })
 	in.page.FailOnce("the renderer\x1b broke")
 	w.is(out.Wait(w.ctx, 1), core.ErrSemaphoreFailed, "the renderer\uFFFD broke")
@@ -334,14 +334,14 @@ func TestATimelineAloneCanBeImported(t *testing.T) {
 func TestSemaphoreMisuse(t *testing.T) {
 	w := newWorld(t, core.Options{})
 	s, o := w.stream(w.device("a")), w.semaphore(nil)
-	w.ok(s.Signal(w.ctx, o.Semaphore, 5))
-	w.is(s.Signal(w.ctx, o.Semaphore, 5), core.ErrInvalid, "already been given 5")
+	w.ok(s.SignalSemaphore(w.ctx, o.Semaphore, 5))
+	w.is(s.SignalSemaphore(w.ctx, o.Semaphore, 5), core.ErrInvalid, "already been given 5")
 	w.ok(s.Sync(w.ctx))
 	w.is(o.Signal(4), core.ErrInvalid, "cannot go back")
 	w.is(o.Signal(1<<62), core.ErrInvalid, "too high")
 	w.is(o.Fail(nil), core.ErrInvalid)
 	w.is(s.WaitSemaphore(w.ctx, nil, 1), core.ErrInvalid, "nil")
-	w.is(s.Signal(w.ctx, newWorld(t, core.Options{}).semaphore(nil).Semaphore, 1), core.ErrInvalid, "another runtime")
+	w.is(s.SignalSemaphore(w.ctx, newWorld(t, core.Options{}).semaphore(nil).Semaphore, 1), core.ErrInvalid, "another runtime")
 
 	unsealed := os.NewFile(uintptr(must(unix.MemfdCreate("page", unix.MFD_CLOEXEC))(w)), "page")
 	w.ok(unsealed.Truncate(4096))
@@ -352,7 +352,7 @@ func TestSemaphoreMisuse(t *testing.T) {
 	}
 	w.ok(o.Close())
 	w.ok(o.Close())
-	for _, err := range []error{o.Signal(6), errOf(o.Value()), errOf(o.Export()), s.Signal(w.ctx, o.Semaphore, 6), s.WaitSemaphore(w.ctx, o.Semaphore, 6)} {
+	for _, err := range []error{o.Signal(6), errOf(o.Value()), errOf(o.Export()), s.SignalSemaphore(w.ctx, o.Semaphore, 6), s.WaitSemaphore(w.ctx, o.Semaphore, 6)} {
 		w.is(err, core.ErrClosed)
 	}
 	w.ok(s.Sync(w.ctx))

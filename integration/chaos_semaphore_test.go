@@ -30,7 +30,7 @@ func (a *actor) signalAfter(l *lane) {
 	}
 	own := &fate{name: fmt.Sprintf("signal %d on %v", a.serial.Add(1), l.stream), began: time.Now(), needs: []*write{{l.last, true}}}
 	s := &signal{semaphore: l.semaphore, value: uint64(a.serial.Add(1)), after: l.last, own: own}
-	err := l.stream.Signal(a.hasty(), s.semaphore, s.value)
+	err := l.stream.SignalSemaphore(a.hasty(), s.semaphore, s.value)
 	a.note("%s: to %d: %v", own.name, s.value, err)
 	if !a.ok(err, own.name) {
 		return

@@ -108,7 +108,7 @@ func draw(ctx context.Context, dev core.Device, slots []tensor.Tensor, ready, fr
 		if err := s.Launch(ctx, kernel, grid, core.Out(ring[n%ringLength]), core.Uint32(uint32(n)), core.Uint32(pixels)); err != nil {
 			return err
 		}
-		if err := s.Signal(ctx, ready, n); err != nil {
+		if err := s.SignalSemaphore(ctx, ready, n); err != nil {
 			return err
 		}
 	}

@@ -87,7 +87,7 @@ func (f *filter) enqueue(ctx context.Context, n uint32, folder string) error {
 			}
 		}
 	}
-	return f.stream.Signal(ctx, f.free, uint64(n))
+	return f.stream.SignalSemaphore(ctx, f.free, uint64(n))
 }
 
 func (f *filter) save(ctx context.Context, img core.Image, path string) error {

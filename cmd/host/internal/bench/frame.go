@@ -53,7 +53,7 @@ func openFrame(ctx context.Context, t *trial) (work, error) {
 			return err
 		}
 		value += 2
-		return l.stream.Signal(ctx, turn, value)
+		return l.stream.SignalSemaphore(ctx, turn, value)
 	}
 	sample := timed(func(ctx context.Context, index int) error {
 		if index == 0 {

@@ -40,7 +40,7 @@ func TestSemaphoresPassToTheNextDaemon(t *testing.T) {
 	f.check(err)
 	f.check(s.WaitSemaphore(f.ctx, producer.Semaphores["free"], 7))
 	f.check(s.Fill(f.ctx, frame, 'x'))
-	f.check(s.Signal(f.ctx, producer.Semaphores["ready"], 2))
+	f.check(s.SignalSemaphore(f.ctx, producer.Semaphores["ready"], 2))
 	f.check(reader.Semaphores["free"].Signal(7))
 	f.check(reader.Semaphores["ready"].Wait(f.ctx, 2))
 	f.holds(reader, "xx")

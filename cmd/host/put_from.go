@@ -54,5 +54,5 @@ func openStandardInput(ctx context.Context, opts tensor.OpenOptions) (*tensor.Fi
 	case isTerminal(os.Stdin):
 		return nil, usagef("the standard input is a terminal: pipe a file into it")
 	}
-	return tensor.OpenStream(interruptible{ctx, os.Stdin.Read}, "the standard input")
+	return tensor.OpenReader(interruptible{ctx, os.Stdin.Read}, "the standard input")
 }

@@ -59,7 +59,7 @@ func OpenWith(path string, opts OpenOptions) (*File, error) {
 // folder itself. Errors call it label.
 //
 // A file that is an [io.ReaderAt] is read from several goroutines. Any other is read
-// as by [OpenStream], or if its format forbids that, copied to a temporary file with a
+// as by [OpenReader], or if its format forbids that, copied to a temporary file with a
 // warning; its size may be negative, for unknown. If listing a folder fails with
 // [errors.ErrUnsupported], the usual names of a model's files are tried.
 //
@@ -82,11 +82,11 @@ func OpenFS(folder fs.FS, name, label string, opts OpenOptions) (*File, error) {
 	return f, nil
 }
 
-// OpenStream reads the header of a safetensors or GGUF file, or of one NPY array in
+// OpenReader reads the header of a safetensors or GGUF file, or of one NPY array in
 // C order, from a pipe or the like. Errors call it label. The tensors can be loaded
 // once, in the order of [File.Tensors], which reads r to its end. Only the load
 // notices a file that is cut short, and [Value] may no longer reach an array.
-func OpenStream(r io.Reader, label string) (*File, error) {
+func OpenReader(r io.Reader, label string) (*File, error) {
 	if r == nil {
 		return nil, check.Invalid("no reader")
 	}

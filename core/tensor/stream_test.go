@@ -54,7 +54,7 @@ func (s served) Open(name string) (fs.File, error) {
 }
 
 func loadStream(t *testing.T, dev core.Device, content []byte) (*Set, error) {
-	f, err := OpenStream(iotest.HalfReader(bytes.NewReader(content)), "pipe")
+	f, err := OpenReader(iotest.HalfReader(bytes.NewReader(content)), "pipe")
 	if err != nil {
 		return nil, err
 	}
@@ -139,7 +139,7 @@ func TestWhatFollowsAStreamsLastTensorIsChecked(t *testing.T) {
 
 func TestAStreamIsReadOnce(t *testing.T) {
 	dev := cpuDevice(t)
-	f, err := OpenStream(bytes.NewReader(largeFiles()["npy"]), "pipe")
+	f, err := OpenReader(bytes.NewReader(largeFiles()["npy"]), "pipe")
 	must(t, err)
 	defer f.Close()
 	load(t, f, dev, LoadOptions{})
@@ -207,6 +207,6 @@ func TestOpenFSRefusesWrongArguments(t *testing.T) {
 	wantError(t, err, fs.ErrNotExist, "label: ")
 	_, err = OpenFS(nil, "a", "label", OpenOptions{})
 	wantError(t, err, core.ErrInvalid, "no folder")
-	_, err = OpenStream(nil, "label")
+	_, err = OpenReader(nil, "label")
 	wantError(t, err, core.ErrInvalid, "no reader")
 }

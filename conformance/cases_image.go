@@ -218,9 +218,9 @@ func imageSamplers(c *check) {
 		u, want float32
 	}{
 		{core.EdgeClamp, 0.45, 80}, {core.EdgeClamp, 1.375, 240}, {core.EdgeRepeat, 1.375, 80}, {core.EdgeMirror, 1.375, 160}, {core.EdgeZero, 1.375, 0},
-		{core.Linear, 0.5, 120}, {core.Linear | core.EdgeRepeat, 1, 140}, {core.Linear | core.EdgeMirror, 1.25, 200}, {core.Linear | core.EdgeZero, 1, 120},
+		{core.FilterLinear, 0.5, 120}, {core.FilterLinear | core.EdgeRepeat, 1, 140}, {core.FilterLinear | core.EdgeMirror, 1.25, 200}, {core.FilterLinear | core.EdgeZero, 1, 120},
 	} {
-		if probe.sampler&core.Linear != 0 && !ramp.Layout().Filtered {
+		if probe.sampler&core.FilterLinear != 0 && !ramp.Layout().Filtered {
 			continue
 		}
 		u, v, want := core.Float32(probe.u), core.Float32(0.5), probe.want/255
@@ -317,7 +317,7 @@ func badImages(c *check) {
 		"argument 0 is an image of r32f, but the kernel declares rgba8":  launch(turn, core.Out(floats).Binding(0, 1), core.In(img)),
 		"argument 1 is declared as in":                                   launch(turn, core.In(img), core.In(img)),
 		"argument 0 is an image of r32ui, but the kernel takes one that": launch(fetch, core.In(integers), core.Out(roomy)),
-		"argument 0 is a sampler":                                        launch(fetch, core.WithSampler(core.Linear), core.Out(roomy)),
+		"argument 0 is a sampler":                                        launch(fetch, core.WithSampler(core.FilterLinear), core.Out(roomy)),
 		"argument 0 has the sampler 8":                                   launch(fetch, core.Sampled(img, 8), core.Out(roomy)),
 	} {
 		refusedNaming(err, core.ErrInvalid, "a launch with a wrong image", word)

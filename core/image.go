@@ -32,7 +32,7 @@ type (
 	ImageShape = driver.ImageShape
 	// ImageLayout says how an image lies in memory, and how kernels can bind it.
 	ImageLayout = driver.ImageLayout
-	// Sampler is an edge, with or without [Linear].
+	// Sampler is an edge, with or without [FilterLinear].
 	Sampler = driver.Sampler
 )
 
@@ -57,11 +57,11 @@ const (
 
 // The parts of a [Sampler].
 const (
-	EdgeClamp  = driver.EdgeClamp  // beyond the edge is the last pixel
-	EdgeRepeat = driver.EdgeRepeat // the image starts again
-	EdgeMirror = driver.EdgeMirror // it is mirrored
-	EdgeZero   = driver.EdgeZero   // all is 0
-	Linear     = driver.Linear     // blend the four nearest pixels
+	EdgeClamp    = driver.EdgeClamp    // beyond the edge is the last pixel
+	EdgeRepeat   = driver.EdgeRepeat   // the image starts again
+	EdgeMirror   = driver.EdgeMirror   // it is mirrored
+	EdgeZero     = driver.EdgeZero     // all is 0
+	FilterLinear = driver.FilterLinear // blend the four nearest pixels
 )
 
 // Sampled is [In] of an image, with the sampler for a binding that has one of its own.

@@ -66,7 +66,7 @@ func ImageArg(index int, l *driver.ImageLayout, sampler driver.Sampler, p *drive
 		return &ArgError{index, driver.ErrUnsupported, "is an image of " + string(l.Format) + ", which the device cannot bind as a storage image"}
 	case p.Kind == driver.ParamSampledImage && !l.Sampled:
 		return &ArgError{index, driver.ErrUnsupported, "is an image of " + string(l.Format) + ", which the device cannot sample"}
-	case p.Kind == driver.ParamSampledImage && sampler&driver.Linear != 0 && !l.Filtered:
+	case p.Kind == driver.ParamSampledImage && sampler&driver.FilterLinear != 0 && !l.Filtered:
 		return &ArgError{index, driver.ErrUnsupported, "is an image of " + string(l.Format) + ", which the device cannot filter"}
 	}
 	return nil

@@ -75,8 +75,8 @@ func checkArgs(args []wire.Arg, sig *driver.Signature, caps *driver.Capabilities
 				return badArg(i, "has %d bytes, but the device binds at most %d", a.Range.Size, caps.MaxBindSize)
 			}
 		case driver.ArgImage, driver.ArgSampler:
-			if a.Bits > uint64(driver.Linear|driver.EdgeZero) {
-				return badArg(i, "has the sampler %d, which is not one edge with or without Linear", a.Bits)
+			if a.Bits > uint64(driver.FilterLinear|driver.EdgeZero) {
+				return badArg(i, "has the sampler %d, which is not one edge with or without FilterLinear", a.Bits)
 			}
 			if !sig.Known {
 				return badArg(i, "is %s, but the kernel's code does not describe its parameters", argName(a))

@@ -21,7 +21,7 @@ func TestVersion1IsKept(t *testing.T) {
 	r.Add("parameter kinds", driver.ParamAny, driver.ParamBuffer, driver.ParamPointer, driver.ParamInteger, driver.ParamFloat)
 	r.Add("more parameter kinds", driver.ParamBFloat)
 	r.Add("parameter kinds of images", driver.ParamStorageImage, driver.ParamSampledImage, driver.ParamSampler)
-	r.Add("samplers", driver.EdgeClamp, driver.EdgeRepeat, driver.EdgeMirror, driver.EdgeZero, driver.Linear)
+	r.Add("samplers", driver.EdgeClamp, driver.EdgeRepeat, driver.EdgeMirror, driver.EdgeZero, driver.FilterLinear)
 	r.Add("limit on rows", driver.MaxRows)
 	r.Add("limit on bytes", driver.MaxArgBytes)
 	r.Add("codes", CodeOK, CodeOther, CodeUpstream)

@@ -56,7 +56,7 @@ type ImageLayout struct {
 	Alignment int64
 
 	// Storage and Sampled say how kernels can bind the image, and Filtered that a
-	// [Sampler] of it can be Linear. All are false if no [Imager] chose the layout.
+	// [Sampler] of it can have FilterLinear. All are false if no [Imager] chose the layout.
 	Storage, Sampled, Filtered bool
 	// VulkanFormat and VulkanUsage are the VkFormat and the VkImageUsageFlags with
 	// which a VkImage in linear tiling has this layout, or 0 if no Vulkan device chose it.
@@ -64,7 +64,7 @@ type ImageLayout struct {
 }
 
 // Sampler says how a kernel samples an image, at coordinates from 0 to 1. It is
-// at most one edge, and Linear or not.
+// at most one edge, with or without FilterLinear.
 type Sampler uint8
 
 // The parts of a sampler. The zero value takes the nearest pixel, and repeats those at the edge.
@@ -74,7 +74,7 @@ const (
 	EdgeMirror                // it is mirrored
 	EdgeZero                  // all is 0
 
-	Linear Sampler = 4 // blend the four nearest pixels
+	FilterLinear Sampler = 4 // blend the four nearest pixels
 )
 
 // Imager is a [Device] whose kernels bind images; see [Capabilities.Images].

@@ -26,7 +26,7 @@ type pictureKey struct {
 }
 
 var (
-	filters = map[string]core.Sampler{"nearest": 0, "linear": core.Linear}
+	filters = map[string]core.Sampler{"nearest": 0, "linear": core.FilterLinear}
 	edges   = map[string]core.Sampler{"clamp": core.EdgeClamp, "repeat": core.EdgeRepeat, "mirror": core.EdgeMirror, "zero": core.EdgeZero}
 )
 

@@ -26,9 +26,9 @@ func (s *samplers) make(d *device) error {
 			continue
 		}
 		// The zero filter is the nearest pixel, and the zero border is transparent black.
-		mode := addressModes[driver.Sampler(i)&^driver.Linear]
+		mode := addressModes[driver.Sampler(i)&^driver.FilterLinear]
 		info := &vk.SamplerCreateInfo{AddressModeU: mode, AddressModeV: mode, AddressModeW: mode}
-		if driver.Sampler(i)&driver.Linear != 0 {
+		if driver.Sampler(i)&driver.FilterLinear != 0 {
 			info.MagFilter, info.MinFilter = vk.FilterLinear, vk.FilterLinear
 		}
 		var made vk.Sampler

@@ -44,7 +44,10 @@ func (w *worker) startRegion(c *driver.Command) error {
 	if w.device.caps.NativeRegions {
 		return w.queue.(driver.RegionQueue).CopyRegion(c.Dst, c.Src, c.Shape)
 	}
-	for dst, src := range c.Shape.Rows(c.Dst, c.Src) {
+	for i := range c.Shape.Height * c.Shape.Depth {
+		to, from := c.Shape.Row(i)
+		dst := driver.Range{Memory: c.Dst.Memory, Offset: c.Dst.Offset + to, Size: c.Shape.Width}
+		src := driver.Range{Memory: c.Src.Memory, Offset: c.Src.Offset + from, Size: c.Shape.Width}
 		if err := w.queue.Copy(dst, src); err != nil {
 			return err
 		}

@@ -1,7 +1,5 @@
 package driver
 
-import "iter"
-
 // CopyShape is the rows that a copy of a region moves: Depth slices, each of
 // Height rows of Width bytes. All three are at least 1. On either side the rows
 // lie in rising order and do not overlap, and there are at most [MaxRows].
@@ -20,18 +18,6 @@ const MaxRows = 1 << 22
 func (s *CopyShape) Row(i int64) (dst, src int64) {
 	z, y := i/s.Height, i%s.Height
 	return z*s.DstSlicePitch + y*s.DstPitch, z*s.SrcSlicePitch + y*s.SrcPitch
-}
-
-// Rows yields each row of a copy between two ranges, as a destination and a source.
-func (s *CopyShape) Rows(dst, src Range) iter.Seq2[Range, Range] {
-	return func(yield func(Range, Range) bool) {
-		for i := range s.Height * s.Depth {
-			to, from := s.Row(i)
-			if !yield(Range{dst.Memory, dst.Offset + to, s.Width}, Range{src.Memory, src.Offset + from, s.Width}) {
-				return
-			}
-		}
-	}
 }
 
 // RegionQueue is a [Queue] of a device that claims [Capabilities.NativeRegions].

@@ -72,12 +72,12 @@ func (l *library) bind(path string, handle uintptr) error {
 	address, err := purego.Dlsym(handle, "gpuhost_library")
 	if err != nil {
 		return fmt.Errorf("%w: %s has no symbol gpuhost_library; a library of operations includes %s and uses GPUHOST_OPERATION_LIBRARY once",
-			driver.ErrInvalid, path, HeaderName)
+			driver.ErrInvalid, path, headerName)
 	}
 	info := at[cLibraryInfo](address)
 	if info.version != headerVersion {
 		return fmt.Errorf("%w: %s was built with version %d of %s, and this backend has version %d",
-			driver.ErrUnsupported, path, info.version, HeaderName, headerVersion)
+			driver.ErrUnsupported, path, info.version, headerName, headerVersion)
 	}
 	l.backends = strings.Fields(stringAt(info.backends))
 
@@ -90,7 +90,7 @@ func (l *library) bind(path string, handle uintptr) error {
 	if len(missing) > 0 {
 		slices.Sort(missing)
 		return fmt.Errorf("%w: %s has no symbol %s; define it with the very types that %s declares",
-			driver.ErrInvalid, path, strings.Join(missing, " or "), HeaderName)
+			driver.ErrInvalid, path, strings.Join(missing, " or "), headerName)
 	}
 	return nil
 }

@@ -23,10 +23,10 @@ import (
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
-// HeaderName is the name under which libraries include [Header].
-const HeaderName = "gpuhost_operation.h"
+// headerName is the name under which libraries include [Header].
+const headerName = "gpuhost_operation.h"
 
-// Header is the text of the C header.
+// Header is the text of gpuhost_operation.h.
 //
 //go:embed gpuhost_operation.h
 var Header string

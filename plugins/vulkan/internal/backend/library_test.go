@@ -21,7 +21,7 @@ func buildMove(t *testing.T) string {
 		testenv.Skip(t, needTools, "%v", err)
 	}
 	dir := t.TempDir()
-	for name, text := range map[string]string{"move.c": moveSource, oplib.HeaderName: oplib.Header, "idle.comp": "#version 450\nlayout(local_size_x = 1) in;\nvoid main() {}\n"} {
+	for name, text := range map[string]string{"move.c": moveSource, "gpuhost_operation.h": oplib.Header, "idle.comp": "#version 450\nlayout(local_size_x = 1) in;\nvoid main() {}\n"} {
 		ok(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	runIn(t, dir, "glslangValidator", "-V", "--vn", "idle", "-o", "idle.h", "idle.comp")

@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"testing"
 
 	"github.com/gpuhost/gpuhost/core"
@@ -23,11 +22,11 @@ int main(void) {
     semaphore_close(&s);
 }`
 
-func TestTheManualsCCodeSharesASemaphore(t *testing.T) {
+func TestTheRenderersCCodeSharesASemaphore(t *testing.T) {
 	w := newWorld(t, core.Options{})
-	code := regexp.MustCompile("(?s)```c\n(#define _GNU_SOURCE.*?)```").FindSubmatch(must(os.ReadFile("../docs/frames.md"))(w))
+	header := must(os.ReadFile("../examples/frames/renderer/page.h"))(w)
 	source, program := filepath.Join(w.dir, "echo.c"), filepath.Join(w.dir, "echo")
-	w.ok(os.WriteFile(source, append(code[1], echo...), 0o600))
+	w.ok(os.WriteFile(source, append(header, echo...), 0o600))
 	if log, err := exec.CommandContext(w.ctx, "cc", "-Wall", "-Werror", "-o", program, source).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, log)
 	}

@@ -14,7 +14,7 @@ make -s build examples BIN="$stage/bin" BUILDFLAGS="-trimpath '$strip'"
 go test -c -trimpath "$strip" -o "$stage/tests/" ./integration ./sdk/cudalike ./examples/llama ./examples/frames
 go test -c -trimpath "$strip" -o "$stage/tests/vulkan.test" ./plugins/vulkan/internal/backend
 git ls-files -co --exclude-standard README.md LICENSE docs deploy clients/python 'scripts/*.py' scripts/gpu-check.sh \
-	examples/operations sdk/oplib/gpuhost_operation.h |
+	examples/operations examples/frames/renderer/page.h sdk/oplib/gpuhost_operation.h |
 	tar -cf - -T - | tar -xf - -C "$stage"
 
 # The programs have most of their code in common, which a large dictionary finds.

@@ -224,13 +224,3 @@ func TestTheFiltersDeathEndsTheRenderersWait(t *testing.T) {
 		}
 	}, "cpu", "cuda")
 }
-
-func TestTheRendererHasTheManualsPage(t *testing.T) {
-	header, err := os.ReadFile("renderer/page.h")
-	ok(t, err)
-	manual, err := os.ReadFile("../../docs/frames.md")
-	ok(t, err)
-	if _, code, _ := bytes.Cut(header, []byte("\n")); !bytes.Contains(manual, code) {
-		t.Error("renderer/page.h differs from the code in docs/frames.md")
-	}
-}

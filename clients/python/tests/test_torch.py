@@ -290,12 +290,42 @@ def test_an_operation_in_place_changes_only_this_process(daemon: Daemon) -> None
     assert gpuhost.attach("a").to_torch()["x"].tolist() == [1, 1, 1]
 
 
-@pytest.mark.parametrize("page", ["docs/daemon.md", "clients/python/README.md"])
+def examples_of(page: str) -> str:
+    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+
+
+PAGES = [
+    "README.md",
+    "clients/python/README.md",
+    *(f"docs/{p.name}" for p in ROOT.glob("docs/*.md")),
+]
+
+# What a page's examples take for granted. Each of these also ends its page's endless loop.
+SURROUNDINGS = {
+    "docs/frames.md": """
+import gpuhost, sys
+ring = gpuhost.create("camera", dict.fromkeys("abc", ("uint8", [4])), semaphores=["ready", "free"])
+ring.commit()
+ring.semaphores["ready"].signal(5)
+def model(frame):
+    assert frame.shape == (4,)
+    if ring.semaphores["free"].value == 4:
+        sys.exit()
+""",
+    "docs/restarts.md": """
+import gpuhost, sys, torch
+def serve_a_batch(weights):
+    if "new" in weights:
+        sys.exit()
+    gpuhost.publish("llama", {"new": torch.ones(1)})
+""",
+}
+
+
+@pytest.mark.parametrize("page", sorted(filter(examples_of, PAGES)))
 def test_the_manuals_examples(daemon: Daemon, tmp_path: Path, page: str) -> None:
     daemon.cli("put", "llama", save_llama(tmp_path))
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert examples
-    result = run_python("\n".join(examples))
+    result = run_python(SURROUNDINGS.get(page, "") + examples_of(page))
     assert result.returncode == 0, result.stderr
 
 

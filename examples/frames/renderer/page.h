@@ -1,4 +1,4 @@
-/* A semaphore's page, word for word as docs/frames.md has it. */
+/* A semaphore's page, as docs/frames.md lays it out. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <limits.h>

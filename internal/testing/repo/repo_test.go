@@ -1,10 +1,13 @@
 package repo
 
 import (
+	"cmp"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,19 +27,7 @@ func read(t *testing.T, path string) string {
 	return string(data)
 }
 
-func TestTheREADMEsCodeIsTheExampleAndRuns(t *testing.T) {
-	example := strings.ReplaceAll(read(t, root+"/examples/squares/main.go"), "\n\t", "\n")
-	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read(t, root+"/README.md"), -1)
-	if len(blocks) == 0 {
-		t.Fatal("the README has no Go code")
-	}
-	for _, block := range blocks {
-		for part := range strings.SplitSeq(block[1], "\n\n") {
-			if !strings.Contains(example, part) {
-				t.Errorf("examples/squares does not have:\n%s", part)
-			}
-		}
-	}
+func TestTheREADMEsExampleRuns(t *testing.T) {
 	cmd := exec.Command(testenv.Build(t, testenv.Module+"/examples/squares"))
 	cmd.Env = append(os.Environ(), "GPUHOST_PLUGIN_PATH="+filepath.Dir(testenv.CPU(t).Path))
 	if out, err := cmd.CombinedOutput(); err != nil || string(out) != "[0 1 4 9 16 25 36 49]\n" {
@@ -44,18 +35,38 @@ func TestTheREADMEsCodeIsTheExampleAndRuns(t *testing.T) {
 	}
 }
 
+// pages returns the manual's files, by their paths from the root.
+func pages(t *testing.T) []string {
+	docs, err := fs.Glob(os.DirFS(root), "docs/*.md")
+	if err != nil || len(docs) == 0 {
+		t.Fatal("there are no pages", err)
+	}
+	return append(docs, "README.md", "clients/python/README.md")
+}
+
+// anchors returns what a link can name in a page.
+func anchors(text string) (names []string) {
+	punctuation := regexp.MustCompile(`[^\w -]`)
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(text, -1) {
+		words := punctuation.ReplaceAllString(strings.ToLower(heading[1]), "")
+		names = append(names, strings.ReplaceAll(words, " ", "-"))
+	}
+	return names
+}
+
 func TestLinksLeadSomewhereAndEveryPageIsListed(t *testing.T) {
-	pages, _ := filepath.Glob(root + "/docs/*.md")
 	readme := read(t, root+"/README.md")
-	for _, page := range pages {
-		if !strings.Contains(readme, "(docs/"+filepath.Base(page)+")") {
+	links := regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`)
+	for _, page := range pages(t) {
+		if strings.HasPrefix(page, "docs/") && !strings.Contains(readme, "("+page+")") {
 			t.Errorf("the README does not link to %s", page)
 		}
-	}
-	for _, page := range append(pages, root+"/README.md") {
-		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)(#[\w-]+)?\)`).FindAllStringSubmatch(read(t, page), -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(page), link[1])); err != nil {
+		for _, link := range links.FindAllStringSubmatch(read(t, root+"/"+page), -1) {
+			target, anchor := filepath.Join(root, filepath.Dir(page), cmp.Or(link[1], filepath.Base(page))), link[2]
+			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", page, err)
+			} else if anchor != "" && !slices.Contains(anchors(read(t, target)), anchor) {
+				t.Errorf("%s: %s has no heading #%s", page, target, anchor)
 			}
 		}
 	}

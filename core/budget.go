@@ -24,8 +24,8 @@ func (b *Budget) Limit() int64 { return b.limit }
 // Used returns the bytes that are charged now.
 func (b *Budget) Used() int64 { return b.used.Load() }
 
-// Add charges n bytes that no allocation of this process carries, even past the
-// limit. A negative n ends such a charge.
+// Add charges n bytes that no allocation of this process carries, such as memory
+// that it has taken over from another, even past the limit. A negative n ends such a charge.
 func (b *Budget) Add(n int64) { b.used.Add(n) }
 
 func (b *Budget) charge(n int64) error {

@@ -20,7 +20,8 @@ type Image interface {
 	Buffer
 	// Layout says how the pixels lie in the buffer.
 	Layout() ImageLayout
-	// Region returns the rows from a pixel on, for [Stream.CopyRegion].
+	// Region returns the rows from a pixel on, for [Stream.CopyRegion]. The
+	// copy's [Extent] still counts its Width in bytes.
 	Region(x, y int) Region
 }
 
@@ -32,7 +33,7 @@ type (
 	ImageShape = driver.ImageShape
 	// ImageLayout says how an image lies in memory, and how kernels can bind it.
 	ImageLayout = driver.ImageLayout
-	// Sampler is an edge, with or without [FilterLinear].
+	// Sampler says how a kernel samples an image: one edge, with or without [FilterLinear].
 	Sampler = driver.Sampler
 )
 
@@ -55,7 +56,8 @@ const (
 	R32UI     = driver.R32UI
 )
 
-// The parts of a [Sampler].
+// The parts of a [Sampler], which are joined with |. The zero value is EdgeClamp,
+// and takes the nearest pixel.
 const (
 	EdgeClamp    = driver.EdgeClamp    // beyond the edge is the last pixel
 	EdgeRepeat   = driver.EdgeRepeat   // the image starts again

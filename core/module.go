@@ -143,7 +143,7 @@ func (m *Module) loadIn(p *supervise.Process, _ uint64) (uint64, error) {
 
 func (m *Module) isNil() bool { return m == nil || m.dev == nil }
 
-// Cached reports whether the module's image came from [Options.KernelCache], so
+// Cached reports whether the module's compiled code came from [Options.KernelCache], so
 // that nothing was compiled.
 func (m *Module) Cached() bool { return m != nil && m.cached }
 

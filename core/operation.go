@@ -15,14 +15,16 @@ import (
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
-// OperationSource names an operation for [Device.NewOperation]. Package ops makes those of matmul and fft.
+// OperationSource names an operation for [Device.NewOperation]. Package ops is
+// the typed way to "matmul" and "fft".
 type OperationSource struct {
 	// Name is one of the device's Capabilities.Operations, or one that Library has.
 	Name string
 	// Attributes are all that is fixed before the first call, such as sizes.
 	Attributes map[string]string
-	// Library is the path of a shared library that is written to gpuhost's header.
-	// It runs inside the plugin, so it is refused if others can write to it or its folder, each time that it is loaded.
+	// Library is the path of a shared library that is built against gpuhost_operation.h,
+	// as "gpuhost new --library" writes one. It runs inside the plugin, so each time
+	// that it is loaded it is refused if others can write to it or its folder.
 	Library string
 	// SHA256 pins the library's contents, in hexadecimal.
 	SHA256 string

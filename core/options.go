@@ -17,7 +17,7 @@ type Options struct {
 	// PluginPath lists the folders that are searched first.
 	PluginPath []string
 
-	// KernelCache is a folder in which compiled images are kept between runs.
+	// KernelCache is a folder in which compiled code is kept between runs.
 	// The default is $GPUHOST_KERNEL_CACHE, and if that is empty nothing is kept.
 	KernelCache string
 

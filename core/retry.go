@@ -12,6 +12,7 @@ const retryAttempts = 3
 // Retrier keeps a stream for one goroutine, and repeats work that a fault has cut short.
 // Set its fields before the first Do, and close it after the last.
 type Retrier struct {
+	// Device and Options are those of each stream that it opens.
 	Device  Device
 	Options StreamOptions
 	// Accept lists the buffers that the work updates in part, such as a cache that it
@@ -24,7 +25,7 @@ type Retrier struct {
 
 // Do calls work, which enqueues on the stream and waits for the results that it needs.
 // If it returns [ErrDeviceLost], Do calls it with a new stream and again set, up to three
-// times in all. Any other error is returned as it is.
+// times in all. Any other error is returned as it is, and the stream is then given up too.
 //
 // Calls get the same stream until one fails, so work may enqueue ahead for the next call.
 // When again is set, all that was enqueued earlier and has not been waited for may be lost.

@@ -2,6 +2,10 @@
 // named sets of tensors resident. An attached set's tensors are core buffers
 // over the daemon's own memory, so any number of programs share one copy.
 //
+// Each commit under a name makes a new generation, which [Set.Stale] and
+// [AttachOptions.After] let a reader follow. A set that is written while others
+// read it carries [Set.Semaphores].
+//
 // The daemon's refusals wrap core's classes of error, [fs.ErrPermission],
 // [ErrNotFound] or [ErrLimit].
 package client

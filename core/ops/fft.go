@@ -65,7 +65,7 @@ func (f *FFT) Call(ctx context.Context, s core.Stream, dst, src core.Buffer) err
 	return s.Call(ctx, f.plan.operation, core.InOut(dst))
 }
 
-// Step is Call as a step of a sequence, which reports a mistake.
+// Step is Call as a step of a sequence. [core.Device.NewSequence] reports wrong buffers.
 func (f *FFT) Step(dst, src core.Buffer) core.Step {
 	if f.inPlace && dst == src {
 		return core.CallStep(f.plan.operation, core.InOut(dst))

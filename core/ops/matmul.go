@@ -87,7 +87,7 @@ func (m *Matmul) Call(ctx context.Context, s core.Stream, c, a, b core.Buffer) e
 	return s.Call(ctx, m.plan.operation, core.In(a), core.In(b), m.plan.result(c))
 }
 
-// Step is Call as a step of a sequence.
+// Step is Call as a step of a sequence. [core.Device.NewSequence] reports wrong buffers.
 func (m *Matmul) Step(c, a, b core.Buffer) core.Step {
 	return core.CallStep(m.plan.operation, core.In(a), core.In(b), m.plan.result(c))
 }

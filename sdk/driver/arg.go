@@ -72,7 +72,7 @@ type Arg struct {
 	// Padded says that the bytes from a buffer's end to the next multiple of 4
 	// are inside its memory and belong to nobody, so a write to them is harmless.
 	Padded bool
-	Range  Range  // of a buffer
+	Range  Range  // of a buffer; for bytes, see [Launch.Bytes]
 	Bits   uint64 // of a scalar, in the low Type.Size() bytes; the others are 0
 }
 

@@ -64,10 +64,11 @@ type ImageLayout struct {
 }
 
 // Sampler says how a kernel samples an image, at coordinates from 0 to 1. It is
-// at most one edge, with or without FilterLinear.
+// at most one edge, with or without [FilterLinear].
 type Sampler uint8
 
-// The parts of a sampler. The zero value takes the nearest pixel, and repeats those at the edge.
+// The parts of a sampler, which are joined with |. The zero value is EdgeClamp,
+// and takes the nearest pixel.
 const (
 	EdgeClamp  Sampler = iota // beyond the edge is the last pixel
 	EdgeRepeat                // the image starts again

@@ -102,6 +102,7 @@ func (m *manual) checkYAML(t *testing.T, s snippet) error {
 	if err := os.WriteFile(m.dir+"/job.yaml", text, 0o600); err != nil {
 		return err
 	}
+	// The second device is cpu too, as Vulkan would need a GLSL compiler.
 	return m.run(t, "", program(t, "gpuhost"), "run", "job.yaml", "--device", "b=cpu@b")
 }
 

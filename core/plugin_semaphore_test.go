@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"os"
+	"path/filepath"
 	"sync/atomic"
 	"time"
 
@@ -72,7 +73,11 @@ type pageSemaphore []byte
 
 func (*steeredDevice) NewSemaphore() (*os.File, error) { return shm.New("semaphore", 8) }
 
-func (*steeredDevice) ImportSemaphore(f *os.File) (driver.Semaphore, error) {
+func (d *steeredDevice) ImportSemaphore(f *os.File) (driver.Semaphore, error) {
+	once := filepath.Join(string(d.backend.switches), "crash-one-timeline")
+	if d.backend.on("crash-timelines") || os.Remove(once) == nil {
+		panic("the driver crashes on this timeline")
+	}
 	page, err := shm.MapSealed(f, 8, false)
 	return pageSemaphore(page), err
 }

@@ -109,6 +109,25 @@ func TestASuspectThatPassesItsTrialComesBack(t *testing.T) {
 	w.ok(w.runs(w.stream(d), k))
 }
 
+func TestASuspectTimelineComesBackUnasked(t *testing.T) {
+	w := newWorld(t, core.Options{})
+	o := w.semaphore(w.device("p"))
+	w.set("crash-one-timeline")
+	w.kill("p")
+	w.ok(o.Signal(1))
+	w.timelineReaches(o, 1)
+}
+
+func TestATimelineThatCrashesItsImportFailsItsSemaphore(t *testing.T) {
+	w := newWorld(t, core.Options{})
+	d := w.device("p")
+	o, kept := w.semaphore(d), w.filled(d, 8, 7)
+	w.set("crash-timelines")
+	w.kill("p")
+	w.is(o.Wait(w.ctx, 1), core.ErrSemaphoreFailed, "ready", "its timeline brings its plugin down", "crashes on this timeline")
+	w.holds(kept, 7)
+}
+
 func TestMemoryThatCrashesItsImportFailsAlone(t *testing.T) {
 	w := newWorld(t, core.Options{MaxRestarts: 1})
 	d := w.device("a")

@@ -187,6 +187,13 @@ func (s *Semaphore) open(keeper *device) (err error) {
 		mirror.Create = func(p *supervise.Process, _ uint64) (uint64, error) {
 			return 0, p.OpenSemaphore(mirror.Ref, t.file, s.native.file, true)
 		}
+		mirror.Name = "its timeline"
+		mirror.OnLostLocked = func(cause error) {
+			if !s.closed && !t.rt.mu.ClosedLocked() {
+				s.refreshLocked()
+				s.failLocked(fmt.Errorf("it was not restored on %s: %w", keeper.id, cause))
+			}
+		}
 		if err := mirror.Open(&keeper.object); err != nil {
 			return err
 		}

@@ -32,6 +32,9 @@ type Object struct {
 	// Code says that making the object runs or compiles the caller's code, and that
 	// even the first Create may be for a process that is then thrown away.
 	Code bool
+	// OnLostLocked is for an object that works unasked, so that no use would bring it back. A ready
+	// process that lacks it is given it at once. If that cannot be done, this is told why.
+	OnLostLocked func(cause error)
 
 	backend *Backend
 	suspicion
@@ -214,9 +217,25 @@ func (o *Object) RestoreEagerly() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.eager[o] = struct{}{}
+	o.bringBackLocked()
 	if spare := b.spare; spare != nil {
 		b.mu.GoLocked(func() { _, _ = o.createIn(spare) }) // A takeover tries again.
 	}
+}
+
+// bringBackLocked gives the ready process an object that has OnLostLocked, if it was left out.
+func (o *Object) bringBackLocked() {
+	b, p := o.backend, o.backend.ready
+	if o.OnLostLocked == nil || p == nil || o.LiveLocked() {
+		return
+	}
+	b.mu.GoLocked(func() {
+		_, err := o.createOrTryIn(p)
+		// If the process has failed, its successor tries again.
+		if err != nil && p.Cause() == nil && !errors.Is(err, sched.ErrClosed) {
+			b.mu.Do(func() { o.OnLostLocked(err) })
+		}
+	})
 }
 
 // Destroy removes the object from every process. Its uses have stopped. The

@@ -170,6 +170,9 @@ func (b *Backend) install(p prepared) {
 	}
 	b.ready, b.lastUse = p.Process, time.Now()
 	b.status.State, b.status.Reason, b.status.PID = Ready, "", p.PID
+	for o := range b.eager {
+		o.bringBackLocked()
+	}
 	b.announceLocked()
 }
 

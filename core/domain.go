@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"strconv"
@@ -37,18 +38,33 @@ func (rt *host) domainsLocked() []domain {
 }
 
 // domainOfDevice returns the domain that Options.ProcessPerDevice gives a device.
-// It refuses an index that is known to be wrong, so that none costs a process.
-func (rt *host) domainOfDevice(backend string, index int) (domain, error) {
-	rt.mu.Lock()
-	defer rt.mu.Unlock()
-	known := 0
-	for d, b := range rt.backends {
-		if d.backend == backend {
-			known = max(known, len(b.StatusLocked().Devices))
+// A domain that the backend has already answers for it, so that wrong indexes do not each cost a process.
+func (rt *host) domainOfDevice(ctx context.Context, backend string, index int) (domain, error) {
+	known, asked := rt.countDevices(backend)
+	if known == 0 && asked != nil {
+		err := rt.mu.Run(ctx, func() error {
+			_, err := asked.Start()
+			return err
+		})
+		if err != nil {
+			return domain{}, err
 		}
+		known, _ = rt.countDevices(backend)
 	}
-	if known > 0 && index >= known {
+	if asked != nil && index >= known {
 		return domain{}, check.Errorf(ErrAbsent, "there is no device %s:%d; the backend has %d", backend, index, known)
 	}
 	return domain{backend, "device" + strconv.Itoa(index)}, nil
+}
+
+// countDevices returns how many devices a backend's processes have listed, and one of its domains if it has any.
+func (rt *host) countDevices(name string) (known int, first *backend) {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	for _, in := range rt.domainsLocked() {
+		if b := rt.backends[in]; in.backend == name {
+			known, first = max(known, len(b.StatusLocked().Devices)), cmp.Or(first, b)
+		}
+	}
+	return known, first
 }

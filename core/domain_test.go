@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -53,4 +54,19 @@ func TestDomainsAreNamedAndListed(t *testing.T) {
 	}
 	w.is(errOf(w.rt.Device(w.ctx, "@x")), core.ErrInvalid, "not of the form")
 	w.is(errOf(w.rt.Device(w.ctx, "a:1@z")), core.ErrAbsent, "a:1@z")
+}
+
+func TestWrongIndexesDoNotEachCostAProcess(t *testing.T) {
+	for backend, class := range map[string]error{"a": core.ErrAbsent, "b": core.ErrBackendFailed} {
+		w := newWorld(t, core.Options{ProcessPerDevice: true})
+		if backend == "b" { // It never tells how many devices it has.
+			w.set("crash-at-start")
+		}
+		for index := range 4 {
+			w.is(errOf(w.rt.Device(w.ctx, fmt.Sprint(backend, ":", index+1))), class)
+		}
+		if all := w.rt.Health(); len(all) != 1 {
+			t.Errorf("the domains are %+v", all)
+		}
+	}
 }

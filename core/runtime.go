@@ -138,7 +138,7 @@ func (r *Runtime) Device(ctx context.Context, id string) (Device, error) {
 	}
 	in := domain{parsed.Backend, parsed.Domain}
 	if in.name == "" && r.host.opts.ProcessPerDevice {
-		if in, err = r.host.domainOfDevice(parsed.Backend, parsed.Index); err != nil {
+		if in, err = r.host.domainOfDevice(ctx, parsed.Backend, parsed.Index); err != nil {
 			return nil, err
 		}
 	}

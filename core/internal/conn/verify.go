@@ -97,10 +97,11 @@ func withFolders(path string) []string {
 	return append(withFolders(filepath.Dir(path)), path)
 }
 
-// checkWriters refuses a file if a stranger could change one of some places.
+// checkWriters refuses a file if a stranger could change one of some places. The path has been
+// resolved, so a symbolic link was put there since. It is not followed, and its mode refuses it.
 func checkWriters(path string, places ...string) error {
 	for _, p := range places {
-		info, err := os.Stat(p)
+		info, err := os.Lstat(p)
 		if err != nil {
 			return err
 		}

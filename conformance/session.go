@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,8 +15,8 @@ import (
 	"github.com/gpuhost/gpuhost/internal/locate"
 )
 
-// resolve fills in the name and both paths. Each executable also runs under a
-// name by which no search would find it.
+// resolve fills in the name, both paths and their pins. Each executable also runs
+// under a name by which no search would find it.
 func resolve(cfg Config) (Config, error) {
 	if cfg.Name == "" {
 		if cfg.Plugin.Path == "" {
@@ -26,7 +27,11 @@ func resolve(cfg Config) (Config, error) {
 			cfg.Name = "backend"
 		}
 	}
-	var err error
+	pins, err := locate.Pins()
+	if err != nil {
+		return cfg, fmt.Errorf("%w: %w", core.ErrInvalid, err)
+	}
+	cfg.Plugin.SHA256, cfg.Peer.SHA256 = cmp.Or(cfg.Plugin.SHA256, pins[cfg.Name]), cmp.Or(cfg.Peer.SHA256, pins["cpu"])
 	if cfg.Plugin, err = findPlugin(cfg.Name, cfg.Plugin); err != nil {
 		return cfg, err
 	}

@@ -264,7 +264,15 @@ func TestAPinnedPluginRunsFromAnOpenVolume(t *testing.T) {
 			t.Errorf("with the pins %q the plugin is %s", pins, got)
 		}
 	}
-	t.Setenv("GPUHOST_PLUGIN_SHA256", "toy=12")
+	t.Setenv("GPUHOST_PLUGIN_SHA256", fmt.Sprintf("toy=%x", sum))
+	// The case starts the plugin again under another name.
+	if out, err := exec.CommandContext(testenv.Context(t), gpuhost, "conform", volume+"/gpuhost-toy", "--run", "^share/twin$").CombinedOutput(); err != nil {
+		t.Errorf("conform: %v: %s", err, out)
+	}
+	t.Setenv("GPUHOST_PLUGIN_SHA256", fmt.Sprintf("toy=%x,toy=%064d", sum, 0))
 	_, err := core.Open(t.Context(), core.Options{})
+	wantError(t, err, core.ErrInvalid, "two hashes for toy")
+	t.Setenv("GPUHOST_PLUGIN_SHA256", "toy=12")
+	_, err = core.Open(t.Context(), core.Options{})
 	wantError(t, err, core.ErrInvalid, "GPUHOST_PLUGIN_SHA256", "toy=12")
 }

@@ -74,7 +74,7 @@ func (s *show) load(ctx context.Context) (err error) {
 		return err
 	}
 	fmt.Printf("1. Loading %d MiB onto %s (%s), whose plugin is process %d.\n",
-		len(s.data)>>20, s.dev.ID(), s.dev.Info().Name, s.rt.Health()[0].PID)
+		len(s.data)>>20, s.dev.ID(), s.dev.Info().Name, s.dev.Status().PID)
 	return s.input.Write(ctx, 0, s.data)
 }
 
@@ -125,7 +125,7 @@ func (s *show) carryOn(ctx context.Context) error {
 			return fmt.Errorf("byte %d of the result is %d, not %d", i, got[i], 2*b)
 		}
 	}
-	status := s.rt.Health()[0]
+	status := s.dev.Status()
 	fmt.Printf("OK: all %d results are right. Process %d took over %v after the fault was reported.\n",
 		words, status.PID, status.LastRecovery.Round(100*time.Microsecond))
 	return nil

@@ -170,3 +170,18 @@ func TestACallThatComputesGetsLonger(t *testing.T) {
 	w.ok(call.Wait())
 	w.unharmed(d)
 }
+
+func TestACallWhoseChildProcessComputesGetsLonger(t *testing.T) {
+	w := newWorld(t, core.Options{CallTimeout: shortLimit})
+	d := w.device("cpu")
+	w.set("slow")
+	var call errgroup.Group
+	call.Go(func() error {
+		return errOf(w.loadTouchy(d, "slow", fmt.Sprintf(`if (system("cd %s; touch begun; while [ -e slow ]; do :; done")) abort();`, w.dir)))
+	})
+	w.eventually("the load", func() bool { return switches(w.dir).on("begun") })
+	time.Sleep(pastLimit)
+	w.unset("slow")
+	w.ok(call.Wait())
+	w.unharmed(d)
+}

@@ -93,7 +93,7 @@ func (p *Process) limitCalls() {
 	timer := time.NewTimer(interval)
 	defer timer.Stop()
 	var backlogStopped func() bool
-	var before effort
+	var before room.Effort
 	for {
 		due := time.Now().Add(interval)
 		timer.Reset(interval)
@@ -106,8 +106,8 @@ func (p *Process) limitCalls() {
 			backlogStopped = nil
 			continue
 		}
-		now := readEffort(p.PID)
-		working := now.faults > before.faults || now.cpu-before.cpu > interval/workingShare
+		now := room.EffortOf(p.PID)
+		working := now.Waits > before.Waits || now.Time-before.Time > interval/workingShare
 		before = now
 		if backlogStopped != nil && !backlogStopped() {
 			continue
@@ -137,7 +137,7 @@ func (all *clocks) charge(interval time.Duration, working bool, limits *Limits) 
 		case pb.Plugin_Describe_FullMethodName, pb.Plugin_OpenDevice_FullMethodName:
 			limit = limits.Start
 		}
-		// A compiler may be another process, whose effort does not show.
+		// A compiler may wait for a server, or for its turn, and so show no effort.
 		if working || c.method == pb.Plugin_Compile_FullMethodName || c.method == pb.Plugin_CompileModule_FullMethodName {
 			cost /= workingPatience
 		}
@@ -164,15 +164,4 @@ func (all *clocks) charge(interval time.Duration, working bool, limits *Limits) 
 func (p *Process) ConfirmAwake(due time.Time, interval time.Duration) bool {
 	_, err := p.rpc.Ping(p.ctx, &pb.Empty{})
 	return err == nil && time.Since(due) < interval+lateness
-}
-
-// effort is what a process has done so far.
-type effort struct {
-	cpu    time.Duration
-	faults uint64
-}
-
-func readEffort(pid int) effort {
-	cpu, _ := room.ProcessorTime(pid) // A process that has gone does nothing.
-	return effort{cpu, room.MajorFaults(pid)}
 }

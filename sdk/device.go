@@ -28,6 +28,8 @@ type device struct {
 
 	cacheMu sync.Mutex // held from an invalidate to its flush
 
+	regionRefused sync.Once // tells the log
+
 	zeroer *zeroer
 }
 

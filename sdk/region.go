@@ -1,6 +1,9 @@
 package sdk
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/gpuhost/gpuhost/internal/check"
 	"github.com/gpuhost/gpuhost/internal/wire"
 	"github.com/gpuhost/gpuhost/sdk/driver"
@@ -39,10 +42,16 @@ func (w *worker) issueRegion(c *wire.Command) error {
 	return nil
 }
 
-// startRegion gives a queue that knows no regions a copy for each row.
+// startRegion gives a copy for each row to a queue that knows no regions, or refuses this one.
 func (w *worker) startRegion(c *driver.Command) error {
-	if w.device.caps.NativeRegions {
-		return w.queue.(driver.RegionQueue).CopyRegion(c.Dst, c.Src, c.Shape)
+	if d := w.device; d.caps.NativeRegions {
+		err := w.queue.(driver.RegionQueue).CopyRegion(c.Dst, c.Src, c.Shape)
+		if !errors.Is(err, driver.ErrUnsupported) {
+			return err
+		}
+		d.regionRefused.Do(func() {
+			logger.Warn("regions that the driver refuses are copied row by row", "device", d.info.Name, "first", fmt.Sprintf("%+v", *c.Shape), "error", err)
+		})
 	}
 	for i := range c.Shape.Height * c.Shape.Depth {
 		to, from := c.Shape.Row(i)

@@ -34,26 +34,15 @@ func boxes(dst, src driver.Range, s *driver.CopyShape, whole bool) iter.Seq[*cop
 	}
 }
 
-// CopyRegion copies row by row from where the driver refuses, as it may for a
-// pitch above its limit or one that it has not chosen itself.
+// CopyRegion leaves to the SDK what the driver refuses, as it may a pitch above
+// its limit or one that it has not chosen itself.
 func (q *queue) CopyRegion(dst, src driver.Range, shape *driver.CopyShape) error {
 	q.begin()
-	var done int64 // rows
 	for box := range boxes(dst, src, shape, present(q.api.CopyRegion)) {
 		err := q.copyBox(box)
-		if returned(err, invalidValue) || returned(err, invalidPitch) || returned(err, notSupported) {
-			break
+		if returned(err, invalidValue, invalidPitch, notSupported) {
+			return as(driver.ErrUnsupported, err)
 		}
-		if err != nil {
-			return err
-		}
-		done += int64(box.height * box.depth)
-	}
-	for ; done < shape.Height*shape.Depth; done++ {
-		to, from := shape.Row(done)
-		err := q.Copy(
-			driver.Range{Memory: dst.Memory, Offset: dst.Offset + to, Size: shape.Width},
-			driver.Range{Memory: src.Memory, Offset: src.Offset + from, Size: shape.Width})
 		if err != nil {
 			return err
 		}

@@ -25,5 +25,8 @@ type RegionQueue interface {
 	// CopyRegion copies rows, and leaves the bytes between them alone. Each range
 	// runs from the start of its first row to the end of its last. The ranges may
 	// overlap, but no two rows do. It must not keep the shape.
+	//
+	// After [ErrUnsupported], which may come when some rows are done, the SDK
+	// copies all of them with Copy, and says so in the log.
 	CopyRegion(dst, src Range, shape *CopyShape) error
 }

@@ -24,6 +24,7 @@ type Queue interface {
 	driver.SemaphoreQueue
 	driver.FollowingQueue
 	driver.BatchQueue
+	driver.RegionQueue
 }
 
 // Rig is an open device. The first error of any method ends the scenario.

@@ -55,6 +55,7 @@ func Everything(r *Rig) {
 	r.Expect(t.Word, t.Want)
 	r.useRequests(t)
 	r.useHostPages(t)
+	r.useRegion()
 	r.useStamps()
 	r.useFollower(t)
 	if r.Caps.Sequences {
@@ -104,6 +105,16 @@ func (r *Rig) useHostPages(t *Tally) {
 	registered.Offset = 4
 	r.Check(r.Queue.Copy(registered, mapped))
 	r.Expect(registered, t.Want)
+}
+
+// useRegion gathers two bytes of 1 and two of 2, which lie apart, into a word.
+func (r *Rig) useRegion() {
+	word, rows := r.Alloc(driver.DeviceMemory, ""), r.Alloc(driver.DeviceMemory, "")
+	r.Check(r.Queue.Fill(rows, 1))
+	r.Check(r.Queue.Fill(driver.Range{Memory: rows.Memory, Offset: 8, Size: 2}, 2))
+	rows.Size = 10
+	r.Check(r.Queue.CopyRegion(word, rows, &driver.CopyShape{Width: 2, Height: 2, Depth: 1, DstPitch: 2, DstSlicePitch: 4, SrcPitch: 8, SrcSlicePitch: 16}))
+	r.Expect(word, 0x02020101)
 }
 
 func (r *Rig) useRequests(t *Tally) {

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -121,7 +122,10 @@ func (s *stream) abandonVainWaitLocked() {
 	var cause error
 	switch {
 	case wait.on.Succeeded():
-		return
+		if stopped, _ := sem.page.Outcome(wait.on.Point); stopped {
+			return
+		}
+		cause = cmp.Or(sem.timeline.Err, errRewritten) // The page has been wiped, so the plugin would wait for ever.
 	case wait.on.Stopped():
 		cause = wait.on.Failure()
 	case s.closed:

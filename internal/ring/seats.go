@@ -29,7 +29,10 @@ func OpenSeats(s *Semaphore, page *os.File) (*Seats, error) {
 		seats.file, err = os.OpenFile(fmt.Sprintf("/proc/self/fd/%d", fd), os.O_RDWR|unix.O_NONBLOCK, 0)
 		return err
 	})
-	return seats, err
+	if err != nil {
+		return nil, err
+	}
+	return seats, nil
 }
 
 func (s *Seats) setLock(seat int, kind int16) (done bool) {

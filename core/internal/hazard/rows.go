@@ -1,6 +1,7 @@
 package hazard
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 
@@ -17,6 +18,8 @@ type layer struct {
 	rows extent.Rows
 	use  Use
 }
+
+func (l *layer) misses(s extent.Span) bool { return l.rows.From(s.Lo).Lo >= s.Hi }
 
 // maxSettled is how many layers a run gathers over tainted bytes before it is cut along their rows.
 const maxSettled = 8
@@ -46,30 +49,41 @@ func layeredHazards(r *run, rows *extent.Rows, mode driver.Access, self *Progres
 	return nil
 }
 
-// writersOf yields the last writes of some rows within a run, but for those that
-// have succeeded and those of self.
+// writersOf yields the last writes of some rows within a run, but for those that have
+// succeeded and those of self. A timeline's latest stands for its earlier ones, as it fails if they do.
 func writersOf(r *run, rows *extent.Rows, self *Progress) iter.Seq[Use] {
 	return func(yield func(Use) bool) {
-		l, above := layer{extent.RowOf(r.Span), r.Value.writer}, r.Value.layers
-		for {
-			if l.use.On != self && !l.use.Succeeded() && shows(r.Span, rows, &l.rows, above) && !yield(l.use) {
+		layers, found := r.Value.layers, make([]Use, 0, 4)
+		for i := len(layers) - 1; i >= -1; i-- {
+			l := layer{extent.RowOf(r.Span), r.Value.writer}
+			if i >= 0 {
+				l = layers[i]
+			}
+			standsFor := func(u Use) bool { return u.On == l.use.On && u.Point >= l.use.Point }
+			if l.use.On == self || l.use.Succeeded() || slices.ContainsFunc(found, standsFor) || !shows(r.Span, rows, &l.rows, layers[i+1:]) {
+				continue
+			}
+			if !yield(l.use) {
 				return
 			}
-			if len(above) == 0 {
-				return
-			}
-			l, above = above[0], above[1:]
+			found = append(found, l.use)
 		}
 	}
 }
 
 // shows reports whether a span has a byte that is both wanted and written, and under none of some layers.
 func shows(s extent.Span, wanted, written *extent.Rows, above []layer) bool {
-	if slices.ContainsFunc(above, func(l layer) bool { return l.rows == *wanted }) {
+	at := firstInBoth(s, wanted, written)
+	if at >= s.Hi || slices.ContainsFunc(above, func(l layer) bool { return l.rows == *wanted }) {
 		return false
 	}
-	for at := s.Lo; at < s.Hi; {
-		next := written.From(wanted.From(at).Lo).Lo
+	// In this order, one pass crosses all the layers that lie side by side.
+	byStart := func(a, b layer) int { return cmp.Compare(a.rows.Lo, b.rows.Lo) }
+	if !slices.IsSortedFunc(above, byStart) {
+		above = slices.SortedFunc(slices.Values(above), byStart)
+	}
+	for at < s.Hi {
+		next := at
 		for i := range above {
 			if row := above[i].rows.From(next); row.Lo == next {
 				next = row.Hi
@@ -78,15 +92,32 @@ func shows(s extent.Span, wanted, written *extent.Rows, above []layer) bool {
 		if next == at {
 			return true
 		}
-		at = next
+		at = firstInBoth(extent.Span{Lo: next, Hi: s.Hi}, wanted, written)
 	}
 	return false
+}
+
+// firstInBoth returns the first offset of a span that is in two sets of rows, or one beyond the span.
+func firstInBoth(s extent.Span, a, b *extent.Rows) int64 {
+	for s.Lo < s.Hi {
+		next := b.From(a.From(s.Lo).Lo).Lo
+		if next == s.Lo {
+			break
+		}
+		s.Lo = next
+	}
+	return s.Lo
 }
 
 // RecordRows is Record for an access to some rows.
 func (t *Tracker) RecordRows(rows *extent.Rows, mode driver.Access, u Use) {
 	hull := rows.Hull()
 	t.Record(hull, driver.Read, u)
+	for _, beside := range [...]int64{hull.Lo - 1, hull.Hi} { // What was cut off there got a copy of every layer.
+		for r := range t.runs.Overlapping(extent.Span{Lo: beside, Hi: beside + 1}) {
+			r.Value.layers = append([]layer(nil), slices.DeleteFunc(r.Value.layers, func(l layer) bool { return l.misses(r.Span) })...)
+		}
+	}
 	if mode&driver.Write == 0 {
 		return
 	}
@@ -99,7 +130,7 @@ func (t *Tracker) RecordRows(rows *extent.Rows, mode driver.Access, u Use) {
 	}
 	for r := range t.runs.Overlapping(hull) {
 		h := &r.Value
-		h.layers = slices.DeleteFunc(h.layers, func(l layer) bool { return l.rows == *rows || l.rows.From(r.Lo).Lo >= r.Hi })
+		h.layers = slices.DeleteFunc(h.layers, func(l layer) bool { return l.rows == *rows || l.misses(r.Span) })
 		if rows.From(r.Lo).Lo < r.Hi {
 			h.layers = append(h.layers, layer{*rows, u})
 		}

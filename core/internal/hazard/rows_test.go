@@ -129,3 +129,23 @@ func TestARegionTakesOneRunAndFewLayers(t *testing.T) {
 		}
 	}
 }
+
+func TestPendingColumnsKeepFewLayersAndOneWriter(t *testing.T) {
+	const columns, height = 300, 50
+	var tracker Tracker
+	p := &Progress{}
+	for i := range int64(columns) {
+		rows := extent.Rows{Lo: i, Width: 1, Height: height, Depth: 1, Pitch: columns, SlicePitch: columns * height}
+		tracker.RecordRows(&rows, driver.Write, Use{On: p, Point: uint64(i + 1)})
+	}
+	layers, all := 0, extent.RowOf(extent.Span{Hi: columns * height})
+	for r := range tracker.runs.Overlapping(extent.Everything) {
+		layers += len(r.Value.layers)
+		if writers := slices.Collect(writersOf(r, &all, nil)); len(writers) != 1 {
+			t.Fatalf("a read of %v looks at %d writes of one stream", r.Span, len(writers))
+		}
+	}
+	if layers > 3*columns {
+		t.Errorf("%d columns are kept as %d layers", columns, layers)
+	}
+}

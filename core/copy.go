@@ -183,7 +183,7 @@ func (s *stream) copyStaged(ctx context.Context, writer, reader *stream, c regio
 			for x := int64(0); x < whole.Width; x += width {
 				size := Extent{min(width, whole.Width-x), min(height, whole.Height-y), min(depth, whole.Depth-z)}
 				part := func(b *buffer, r *extent.Rows) Region {
-					return Region{b, r.Lo + z*r.SlicePitch + y*r.Pitch + x, r.Pitch, r.SlicePitch}
+					return Region{Buffer: b, Offset: r.Lo + z*r.SlicePitch + y*r.Pitch + x, Pitch: r.Pitch, SlicePitch: r.SlicePitch}
 				}
 				err := copyThrough(ctx, &slots[turn%len(slots)], writer, reader, part(c.dst, &c.dstRows), part(c.src, &c.srcRows), size)
 				if err != nil {

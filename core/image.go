@@ -21,7 +21,7 @@ type Image interface {
 	// Layout says how the pixels lie in the buffer.
 	Layout() ImageLayout
 	// Region returns the rows from a pixel on, for [Stream.CopyRegion]. The
-	// copy's [Extent] still counts its Width in bytes.
+	// copy's [Extent] still counts its Width in bytes, and may not pass the image's edge.
 	Region(x, y int) Region
 }
 
@@ -85,7 +85,26 @@ func (m image) Layout() ImageLayout { return m.pixels.layout }
 
 func (m image) Region(x, y int) Region {
 	l := &m.pixels.layout
-	return Region{Buffer: m, Offset: int64(y)*l.Pitch + int64(x)*l.Format.PixelSize(), Pitch: l.Pitch}
+	return Region{Buffer: m, Offset: int64(y)*l.Pitch + int64(x)*l.Format.PixelSize(), Pitch: l.Pitch, corner: &corner{l.ImageShape, int64(x), int64(y)}}
+}
+
+// corner is the pixel of an image at which a region starts.
+type corner struct {
+	ImageShape
+	x, y int64
+}
+
+// fits refuses an extent that would run into the padding, or from one row into the next.
+func (c *corner) fits(size Extent) error {
+	switch {
+	case c.x < 0 || c.y < 0 || c.x >= int64(c.Width) || c.y >= int64(c.Height):
+		return check.Invalid("the pixel (%d, %d) is outside an image of %d×%d", c.x, c.y, c.Width, c.Height)
+	case size.Width > (int64(c.Width)-c.x)*c.Format.PixelSize():
+		return check.Invalid("%d bytes from the pixel (%d, %d) pass the image's width of %d pixels of %s", size.Width, c.x, c.y, c.Width, c.Format)
+	case size.Height > int64(c.Height)-c.y:
+		return check.Invalid("%d rows from the pixel (%d, %d) pass the image's height of %d", size.Height, c.x, c.y, c.Height)
+	}
+	return nil
 }
 
 // pixels is what makes a buffer an image. It has that buffer's reference to the block.

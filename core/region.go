@@ -20,6 +20,8 @@ type Region struct {
 	Pitch int64
 	// SlicePitch is the same for slices. 0 means the height times the pitch.
 	SlicePitch int64
+
+	corner *corner // nil unless [Image.Region] made it
 }
 
 // Extent is the size of a region: Depth slices, each of Height rows of Width
@@ -36,6 +38,11 @@ type regionCopy struct {
 func (r Region) rows(size Extent) (extent.Rows, error) {
 	if r.Buffer == nil {
 		return extent.Rows{}, errNilBuffer
+	}
+	if r.corner != nil {
+		if err := r.corner.fits(size); err != nil {
+			return extent.Rows{}, err
+		}
 	}
 	rows := extent.Rows{Lo: r.Offset, Width: size.Width, Height: size.Height, Depth: cmp.Or(size.Depth, 1), Pitch: cmp.Or(r.Pitch, size.Width)}
 	rows.SlicePitch = cmp.Or(r.SlicePitch, rows.Height*rows.Pitch) // If this overflows, the pitch is refused first.

@@ -136,5 +136,10 @@ func (s *stream) CopyRegion(ctx context.Context, dst, src Region, size Extent) e
 // enqueue does the copy between two buffers of a stream's device, which stand for its own.
 func (c regionCopy) enqueue(ctx context.Context, on *stream, dst, src *buffer) error {
 	c.dst, c.src = dst, src
-	return on.enqueue(ctx, func(d *draft) error { return d.copyRegionLocked(on.dev, &c) })
+	return on.enqueue(ctx, func(d *draft) error {
+		if !c.dstRows.Solid() {
+			on.refreshLocked() // The tracker keeps each write of rows apart until it is known to have finished.
+		}
+		return d.copyRegionLocked(on.dev, &c)
+	})
 }

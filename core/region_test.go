@@ -70,3 +70,22 @@ func BenchmarkCopyRegion(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkCopyColumns copies a frame on cpu column by column, so that each copy interleaves with all the others.
+func BenchmarkCopyColumns(b *testing.B) {
+	const height = 1080
+	for _, width := range []int64{400, 4000} {
+		b.Run(fmt.Sprint(width), func(b *testing.B) {
+			w := newWorld(b, core.Options{})
+			d := w.device("cpu")
+			s, dst, src := w.stream(d), w.filled(d, width*height, 0), w.filled(d, width*height, 1)
+			for b.Loop() {
+				for x := range width {
+					to, from := core.Region{Buffer: dst, Offset: x, Pitch: width}, core.Region{Buffer: src, Offset: x * height}
+					w.ok(s.CopyRegion(w.ctx, to, from, core.Extent{Width: 1, Height: height}))
+				}
+				w.ok(s.Sync(w.ctx))
+			}
+		})
+	}
+}

@@ -149,3 +149,18 @@ func TestPendingColumnsKeepFewLayersAndOneWriter(t *testing.T) {
 		t.Errorf("%d columns are kept as %d layers", columns, layers)
 	}
 }
+
+// Every read by the host asks for them.
+func TestFindingWritersAllocatesNothing(t *testing.T) {
+	var tracker Tracker
+	var writers Uses
+	span := extent.Span{Hi: 64}
+	tracker.Record(span, driver.Write, Use{On: &Progress{}, Point: 1})
+	allocations := testing.AllocsPerRun(10, func() {
+		tracker.Writers(span, &writers)
+		tracker.SoleWriter(span)
+	})
+	if allocations != 0 {
+		t.Errorf("%v allocations", allocations)
+	}
+}

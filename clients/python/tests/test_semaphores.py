@@ -53,6 +53,7 @@ def test_frames_arrive_in_order(daemon: Daemon) -> None:
         ("os.kill(os.getpid(), 9)", "ended without closing it"),
         ("raise ValueError('a bad frame')", "a bad frame"),
         ("free.fail('enough\\x1b')", "enough\ufffd"),
+        ("free.fail(OSError('no camera'))", "OSError.*no camera"),
     ],
 )
 def test_the_end_of_a_worker_ends_the_wait(daemon: Daemon, ending: str, reason: str) -> None:

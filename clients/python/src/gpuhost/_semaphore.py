@@ -226,11 +226,11 @@ class Semaphore:
                 page.value.value = value
                 page.wake()
 
-    def fail(self, reason: str) -> None:
+    def fail(self, reason: str | BaseException) -> None:
         """End the semaphore for all its holders. Only the first failure counts."""
         with self._page.lock:
             self._read()
-            self._page.fail(reason)
+            self._page.fail(reason if isinstance(reason, str) else repr(reason))
 
     def _read(self) -> int:
         page = self._page

@@ -155,7 +155,7 @@ func TestEverySnippetIsChecked(t *testing.T) {
 			{"json", "{", "unexpected end"},
 			{"yaml", "devises: {}", "devises"},
 			{"yaml unread.yaml", "sets: {}", "no command"},
-			{"sh", "gpuhost put a b --varient fp16", "--varient"},
+			{"sh", "gpuhost put a b --kind fp16", "--kind"},
 			{"sh", "gpuhost putt a b", "putt"},
 			{"sh", "bin/recover -devise cpu", "-devise"},
 			{"sh", "make demos", "demos"},

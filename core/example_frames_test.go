@@ -44,7 +44,7 @@ func ExampleImage() {
 	row := make([]byte, layout.Width)
 	for y := range int64(layout.Height) {
 		check(img.Read(ctx, y*layout.Pitch, row))
-		fmt.Println(row)
+		fmt.Printf("%d\n", row)
 	}
 	// Output:
 	// [0 0 0 0]

@@ -42,7 +42,7 @@ void scale(const gpuhost_block *b, element *y) { y[b->index.x] *= FACTOR; }`
 
 	got := make([]byte, 4)
 	check(y.Read(ctx, 0, got))
-	fmt.Println(got)
+	fmt.Printf("%d\n", got)
 	// Output: [30 33 36 39]
 }
 
@@ -68,7 +68,7 @@ void draw(const gpuhost_block *b, ramp r, const uint8_t *mask, uint8_t first) {
 
 	got := make([]byte, 4)
 	check(y.Read(ctx, 0, got))
-	fmt.Println(got)
+	fmt.Printf("%d\n", got)
 	// Output: [1 6 11 16]
 }
 
@@ -111,6 +111,6 @@ void gpuhost_destroy(void *state) {}`
 	check(stream.Write(ctx, x, 0, values))
 	check(stream.Call(ctx, sums, core.InOut(x)))
 	check(stream.Read(ctx, x, 0, values))
-	fmt.Println(values)
+	fmt.Printf("%d\n", values)
 	// Output: [1 3 6 10]
 }

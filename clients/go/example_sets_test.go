@@ -83,5 +83,5 @@ func Example_semaphores() {
 	check(set.Semaphores["ready"].Wait(ctx, 1))
 	pixels := make([]byte, 4)
 	check(set.Tensors[0].Buffer.Read(ctx, 0, pixels))
-	fmt.Println(pixels)
+	fmt.Printf("%d\n", pixels)
 }

@@ -55,7 +55,7 @@ func ExampleOpenReader() {
 
 	data := make([]byte, set.Tensors[0].Size())
 	check(set.Tensors[0].Buffer.Read(ctx, 0, data))
-	fmt.Println(set.Tensors[0].Name, data)
+	fmt.Printf("%s %d\n", set.Tensors[0].Name, data)
 	// Output: weight [1 2 3]
 }
 

@@ -19,7 +19,7 @@ func useVulkanStandIn(t *testing.T) {
 			testenv.Skip(t, "vulkan-tools", "%v", err)
 		}
 	}
-	library := standin.Build(t, os.DirFS(source), "standin.so", "-w", "device.c", "dmabuf.c", "memory.c", "queue.c", "-ldl")
+	library := standin.Build(t, os.DirFS(source), "standin.so", "-w", "device.c", "dmabuf.c", "drivers.c", "image.c", "memory.c", "queue.c", "-ldl")
 	manifest := filepath.Join(t.TempDir(), "standin.json")
 	text := `{"file_format_version": "1.0.0", "ICD": {"api_version": "1.3.0", "library_path": "` + library + `"}}`
 	if err := os.WriteFile(manifest, []byte(text), 0o600); err != nil {

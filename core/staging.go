@@ -22,6 +22,8 @@ type staging struct {
 	// slow or may itself read a buffer.
 	seats, sourceSeats *transfer.Seats
 	small, large       stagers
+	// sourced is one stream for all calls of WriteFrom. Their sources need the cores that a plugin would spend on more.
+	sourced stagers
 }
 
 // maxSourceLanes does not follow the cores, as the lanes may all be waiting for a network.
@@ -30,8 +32,9 @@ const maxSourceLanes = 16
 func newStaging(d *device) *staging {
 	g := &staging{
 		dev: d, seats: transfer.NewSeats(transfer.MaxLanes), sourceSeats: transfer.NewSeats(maxSourceLanes),
-		small: stagers{dev: d, limit: 16, opening: semaphore.NewWeighted(1)},
-		large: stagers{dev: d, limit: 4, opening: semaphore.NewWeighted(1)},
+		small:   stagers{dev: d, limit: 16, opening: semaphore.NewWeighted(1)},
+		large:   stagers{dev: d, limit: 4, opening: semaphore.NewWeighted(1)},
+		sourced: stagers{dev: d, limit: 1, opening: semaphore.NewWeighted(1)},
 	}
 	g.arena = transfer.NewArena(d.rt.mu, g)
 	return g
@@ -40,6 +43,7 @@ func newStaging(d *device) *staging {
 func (g *staging) SweepLocked() (again bool) {
 	g.small.sweepLocked()
 	g.large.sweepLocked()
+	g.sourced.sweepLocked()
 	return len(g.small.all) > 1 || len(g.large.all) > 1
 }
 
@@ -57,8 +61,11 @@ func (g *staging) moveLocked(ctx context.Context, l *lease, side hostSide) (err 
 
 func (g *staging) attemptLocked(ctx context.Context, c crossing, side hostSide) (again bool, err error) {
 	streams := &g.large
-	if c.Size() <= transfer.SmallSize {
+	switch {
+	case c.Size() <= transfer.SmallSize:
 		streams = &g.small
+	case side.source != nil:
+		streams = &g.sourced
 	}
 	s, err := streams.takeLocked(ctx)
 	if err != nil {

@@ -22,8 +22,8 @@ const (
 	leastShare = 2 << 20
 	// maxSkip is the most bytes between two tensors that are fetched to keep a range going.
 	maxSkip = 64 << 10
-	// rangeStep is short enough for WriteFrom to read it in order.
-	rangeStep = 4 << 20
+	// rangeStep is the most whole pieces that WriteFrom reads in order, on one goroutine.
+	rangeStep = 6 << 20
 )
 
 // rangeOpener is a file on a server. See [OpenFS].

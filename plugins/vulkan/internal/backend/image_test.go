@@ -7,7 +7,8 @@ import (
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
-// The conformance suite skips an image that a device refuses, so this holds that the usual one is not.
+// The conformance suite skips an image that a device refuses, so this holds that the usual one is not,
+// except where it would show wrong bytes.
 func TestAnImageOfRGBA8LiesInSharedDeviceMemory(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, r *rig) {
 		l, err := r.ImageLayout(driver.ImageShape{Format: driver.RGBA8, Width: 1918, Height: 1080})
@@ -16,6 +17,10 @@ func TestAnImageOfRGBA8LiesInSharedDeviceMemory(t *testing.T) {
 			t.Fatalf("got %+v, %v", l, err)
 		}
 		img, err := r.NewImage(r.alloc(l.Size, driver.AllocRequest{Kind: driver.DeviceMemory, Export: driver.OpaqueFD}), l)
+		if r.properties12.DriverID == vk.DriverIdNvidiaProprietary {
+			refused(t, err, driver.ErrUnsupported, "compresses device memory")
+			return
+		}
 		ok(t, err)
 		ok(t, img.Free())
 	})

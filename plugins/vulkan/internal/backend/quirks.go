@@ -18,6 +18,12 @@ func (p *physicalDevice) needsCare() bool {
 	return p.properties12.DriverID != vk.DriverIdNvidiaProprietary && p.info.Type != driver.CPU
 }
 
+// mayCompress reports whether the driver may compress what a buffer writes to a memory type.
+// NVIDIA's does in a card's own memory, while a linear image there takes the stored bytes as they are.
+func (p *physicalDevice) mayCompress(memoryType uint32) bool {
+	return p.properties12.DriverID == vk.DriverIdNvidiaProprietary && p.memory.flags(memoryType)&deviceLocal != 0
+}
+
 var errReadOnlyPages = fmt.Errorf("%w: this driver may accept read-only pages and fail all work from then on", driver.ErrUnsupported)
 
 // askAboutResets waits, for no time, for a value that the timeline has reached.

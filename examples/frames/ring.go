@@ -25,13 +25,7 @@ func newRing(ctx context.Context, rt *core.Runtime, vulkan, filter core.Device, 
 		placement.SharedWith = []core.Device{filter}
 	}
 	for i := range r.images {
-		r.images[i], err = vulkan.NewImage(ctx, shape, placement)
-		if errors.Is(err, core.ErrUnsupported) && placement.Kind != core.HostMemory {
-			fmt.Printf("The images go to host memory: %v.\n", err)
-			placement.Kind = core.HostMemory
-			r.images[i], err = vulkan.NewImage(ctx, shape, placement)
-		}
-		if err != nil {
+		if r.images[i], err = vulkan.NewImage(ctx, shape, placement); err != nil {
 			return nil, err
 		}
 	}

@@ -149,11 +149,8 @@ func (d *device) NewImage(r driver.Range, layout driver.ImageLayout) (driver.Mem
 
 func (m *image) bind(layout *driver.ImageLayout) (err error) {
 	memory, d, own := m.bytes.memory, m.bytes.memory.d, *layout
-	if memory.dedicated {
-		return fmt.Errorf("%w: the memory is a dedicated allocation, which can hold no image beside its buffer", driver.ErrUnsupported)
-	}
-	if d.mayCompress(memory.typeIndex) {
-		return fmt.Errorf("%w: this driver compresses device memory, so an image there would not show its buffer's bytes; use mapped or host memory", driver.ErrUnsupported)
+	if err := memory.checkHoldsImages(); err != nil {
+		return err
 	}
 	if err := d.checkImage(layout, memory.handleType); err != nil {
 		return err

@@ -13,7 +13,7 @@ func (d *device) Import(h driver.Handle, _ driver.ImportOptions) (driver.Memory,
 		return nil, err
 	}
 	m := &memory{
-		d: d, origin: imported, handleType: handleTypes[h.Kind], dedicated: h.Dedicated,
+		d: d, origin: imported, handleType: handleTypes[h.Kind], dedicated: h.Dedicated, fromCUDA: h.API == "cuda",
 		allocationSize: uint64(h.AllocationSize), base: uint64(h.Offset), size: uint64(h.Size),
 	}
 	err := d.checkHandle(h)

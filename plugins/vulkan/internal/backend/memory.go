@@ -28,6 +28,7 @@ type memory struct {
 	requirements vk.MemoryRequirements
 	handleType   uint32
 	dedicated    bool
+	fromCUDA     bool
 
 	allocation     vk.DeviceMemory
 	allocationSize uint64
@@ -67,6 +68,7 @@ func (d *device) allocate(size uint64, use memoryUse, export uint32) (*memory, e
 		var source vk.Struct
 		if export != 0 {
 			source = &vk.ExportMemoryAllocateInfo{HandleTypes: export}
+			m.dedicated = m.dedicated || d.compressesShared(m.typeIndex)
 		}
 		m.allocationSize = m.requirements.Size
 		if err := m.checkHeap(); err != nil {

@@ -18,10 +18,25 @@ func (p *physicalDevice) needsCare() bool {
 	return p.properties12.DriverID != vk.DriverIdNvidiaProprietary && p.info.Type != driver.CPU
 }
 
-// mayCompress reports whether the driver may compress what a buffer writes to a memory type.
+// compressesShared reports whether the driver compresses what a buffer writes to exportable memory of a type.
 // NVIDIA's does in a card's own memory, while a linear image there takes the stored bytes as they are.
-func (p *physicalDevice) mayCompress(memoryType uint32) bool {
+//
+// It leaves dedicated allocations and CUDA's alone. So the plugin's own are dedicated to their buffers,
+// and hold images all the same: Vulkan forbids that, but this driver allows it.
+func (p *physicalDevice) compressesShared(memoryType uint32) bool {
 	return p.properties12.DriverID == vk.DriverIdNvidiaProprietary && p.memory.flags(memoryType)&deviceLocal != 0
+}
+
+// checkHoldsImages refuses memory in which an image might not show the buffer's bytes.
+func (m *memory) checkHoldsImages() error {
+	switch compresses := m.d.compressesShared(m.typeIndex); {
+	case !compresses && m.dedicated:
+		return fmt.Errorf("%w: the memory is a dedicated allocation, which can hold no image beside its buffer", driver.ErrUnsupported)
+	case compresses && m.origin == imported && !m.dedicated && !m.fromCUDA:
+		return fmt.Errorf("%w: this driver compresses shared device memory that is not a dedicated allocation, so an image there would not show its buffer's bytes",
+			driver.ErrUnsupported)
+	}
+	return nil
 }
 
 var errReadOnlyPages = fmt.Errorf("%w: this driver may accept read-only pages and fail all work from then on", driver.ErrUnsupported)

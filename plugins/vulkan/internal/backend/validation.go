@@ -36,6 +36,10 @@ func newValidation(log hclog.Logger, info *vk.InstanceCreateInfo) *validation {
 		if strings.Contains(message, "VUID-VkSemaphoreSignalInfo-value-03258") || strings.Contains(message, "VUID-VkSemaphoreSignalInfo-value-03259") {
 			return
 		}
+		// That is an image in a buffer's dedicated allocation. See compressesShared.
+		if strings.Contains(message, "VUID-vkBindImageMemory-memory-10926") {
+			return
+		}
 		err := fmt.Errorf("the Vulkan validation layer reports: %s", message)
 		if v.first.CompareAndSwap(nil, &err) {
 			log.Error(err.Error())

@@ -5,16 +5,17 @@ import (
 	"fmt"
 
 	"github.com/gpuhost/gpuhost/core"
+	"github.com/gpuhost/gpuhost/core/tensor"
 )
 
 // Type is the type of a matrix's elements.
-type Type string
+type Type = tensor.DType
 
-// The types, by the names that package tensor gives them.
+// The types that a product takes.
 const (
-	Float32  Type = "float32"
-	Float16  Type = "float16"
-	BFloat16 Type = "bfloat16"
+	Float32  = tensor.Float32
+	Float16  = tensor.Float16
+	BFloat16 = tensor.BFloat16
 )
 
 // MatmulOptions describe C = Alpha·A·B + Beta·C, for matrices that are stored in rows. Sums are in float32.

@@ -36,7 +36,7 @@ var layers = []layer{
 	{"core/internal/conn", []string{"sdk/driver", "internal"}},
 	{"core/internal/extent", nil},
 	{"core/internal/sched", nil},
-	{"core/ops", []string{"core.", "sdk/driver", "internal"}},
+	{"core/ops", []string{"core.", "core/tensor.", "sdk/driver", "internal"}},
 	{"core/tensor/internal", nil},
 	{"core/tensor", []string{"core/tensor/internal", "core.", "sdk/driver", "internal"}},
 	{"core.", []string{"core/internal", "sdk/driver", "internal"}},

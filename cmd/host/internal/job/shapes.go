@@ -78,7 +78,7 @@ func (p *product) options(a, b, out tensor.Info) (o ops.MatmulOptions, err error
 	}
 	return ops.MatmulOptions{
 		M: left.rows, N: right.columns, K: left.columns, Batch: count(batch),
-		Type: ops.Type(a.DType), ResultType: ops.Type(out.DType),
+		Type: a.DType, ResultType: out.DType,
 		A:     ops.Layout{Transposed: p.transposeA && len(a.Shape) > 1, Shared: count(left.batch) < count(batch)},
 		B:     ops.Layout{Transposed: p.transposeB && len(b.Shape) > 1, Shared: count(right.batch) < count(batch)},
 		Alpha: &p.alpha, Beta: p.beta, ReducedPrecision: p.reducedPrecision,

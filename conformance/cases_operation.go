@@ -13,6 +13,7 @@ func operationCases() []testCase {
 		{"operation/sequence", "Calls stand in a sequence, which keeps their plans alive.", operationSequence},
 		{"operation/streams", "One plan can be called on several streams at once.", operationStreams},
 		{"operation/budget", "A workspace is charged to its budget until the operation is closed.", operationBudget},
+		{"operation/library", "A user's library gets its attributes, operands and workspace, and its refusals reach the caller.", operationLibrary},
 	})
 }
 
@@ -90,7 +91,7 @@ func operationList(c *check) {
 
 func operationSequence(c *check) {
 	trials, s := c.trials(), c.stream(c.dev)
-	need(len(trials) > 0, "Operations")
+	need(len(trials) > 0, "Operations with matmul or fft")
 	filled := c.alloc(core.DeviceMemory, 64)
 	var steps []core.Step
 	for _, t := range trials {

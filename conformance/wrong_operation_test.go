@@ -48,6 +48,8 @@ func (d carelessDevice) Plan(r driver.OperationRequest) (driver.Operation, error
 		f.Inverse = false
 	case f != nil && d.overlooks == "batch":
 		f.Batch = 1
+	case d.overlooks == "attributes":
+		delete(r.Attributes, "colour")
 	}
 	o, err := d.planningDevice.Plan(r)
 	if err == nil && d.overlooks == "late-calls" {
@@ -82,5 +84,13 @@ func TestWrongOperations(t *testing.T) {
 			}
 			t.Error("no case found a wrong value")
 		})
+	}
+}
+
+func TestABackendThatHidesAnAttributeFromALibrary(t *testing.T) {
+	cfg := toyConfig(t)
+	cfg.Name, cfg.Plugin.Args, cfg.Match = "careless", []string{carelessArg, "attributes"}, "^operation/library$"
+	if r := results(t, cfg)["operation/library"]; r.Outcome != conformance.Failed || !strings.Contains(r.Detail, "does not read") {
+		t.Errorf("got %+v", r)
 	}
 }

@@ -26,7 +26,7 @@ var layers = []layer{
 	// The command is also the cpu plugin.
 	{"cmd/host", []string{"cmd/host/internal", "clients", "conformance", "core", "plugins/cpu", "sdk", "internal", "internal/daemonwire"}},
 	{"clients", []string{"core", "internal/daemonwire"}},
-	{"conformance", []string{"core", "sdk/driver", "internal", "internal/testing/kernels"}},
+	{"conformance", []string{"core", "sdk/driver", "sdk/oplib", "internal", "internal/testing/kernels"}},
 	{"examples/recover", []string{"core", "internal/testing/kernels"}},
 	{"examples", []string{"clients", "core"}},
 

@@ -79,8 +79,13 @@ func (a *app) conformConfig(target string) (conformance.Config, error) {
 		}
 	}
 	if strings.Contains(target, "/") {
-		if _, err := os.Stat(target); err != nil {
+		switch info, err := os.Stat(target); {
+		case err != nil:
 			return cfg, err
+		case info.IsDir():
+			return cfg, usagef(`%s is a folder; name the executable that "go build" makes in it`, target)
+		case filepath.Ext(target) == ".so":
+			return cfg, usagef(`%s is a library and not a backend; "gpuhost run" calls a library's operations from a job`, target)
 		}
 		cfg.Plugin.Path, err = filepath.Abs(target)
 		return cfg, err

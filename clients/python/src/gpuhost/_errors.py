@@ -5,7 +5,7 @@ class Error(Exception):
     """A failure of the daemon, of the connection to it, or of mapping a set.
 
     ``code`` is one of the protocol's error codes, or one of the client's own: ``"unreachable"``,
-    ``"protocol"`` for a reply that makes no sense, or ``"mapping"``.
+    ``"protocol"`` for a reply that makes no sense, ``"mapping"`` or ``"semaphore_failed"``.
     """
 
     def __init__(self, code: str, message: str) -> None:

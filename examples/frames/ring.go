@@ -70,7 +70,7 @@ func (r *ring) startRenderer(cmd *exec.Cmd, last uint32, direct bool) error {
 	uuid, bit := r.vulkan.Info().UUID, map[bool]int{true: 1}
 	for name, value := range map[string]any{
 		"last": last, "device": fmt.Sprintf("%x", uuid[:]), "timeline": bit[ready.Timeline != nil], "direct": bit[direct],
-		"kind": h.Kind, "allocation": h.AllocationSize, "offset": h.Offset, "memory-type": h.MemoryType,
+		"kind": h.Kind, "allocation": h.AllocationSize, "offset": h.Offset, "memory-type": h.MemoryType, "dedicated": bit[h.Dedicated],
 		"format": h.Image.VulkanFormat, "usage": h.Image.VulkanUsage, "width": h.Image.Width, "height": h.Image.Height, "pitch": h.Image.Pitch,
 	} {
 		cmd.Args = append(cmd.Args, fmt.Sprint(name, "=", value))

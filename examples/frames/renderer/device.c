@@ -90,6 +90,30 @@ static VkDeviceMemory import_pages(const struct handle *h, int fd, uint32_t allo
     return allocate(&source, h->allocation_size, find_memory_type(allowed & pages.memoryTypeBits, VK_MEMORY_PROPERTY_HOST_COHERENT_BIT));
 }
 
+/* The memory is dedicated to a buffer of its whole size, so its import needs one too. NVIDIA's driver
+ * would accept a plain import, and then compress what is copied into the image. */
+static VkBuffer new_dedicated_buffer(const struct handle *h) {
+    VkExternalMemoryBufferCreateInfo external = {
+        .sType = VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO, .handleTypes = VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT};
+    VkBufferCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .pNext = &external, .size = h->allocation_size,
+        .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT | VK_BUFFER_USAGE_STORAGE_BUFFER_BIT};
+    VkBuffer buffer;
+    VK(vkCreateBuffer(gpu.device, &info, NULL, &buffer));
+    return buffer;
+}
+
+static VkDeviceMemory import_opaque(const struct handle *h, int fd) {
+    VkImportMemoryFdInfoKHR source = {
+        .sType = VK_STRUCTURE_TYPE_IMPORT_MEMORY_FD_INFO_KHR, .handleType = VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT, .fd = fd};
+    VkMemoryDedicatedAllocateInfo owner = {.sType = VK_STRUCTURE_TYPE_MEMORY_DEDICATED_ALLOCATE_INFO};
+    if (h->dedicated) {
+        owner.buffer = new_dedicated_buffer(h);
+        source.pNext = &owner;
+    }
+    return allocate(&source, h->allocation_size, h->memory_type);
+}
+
 VkImage import_image(const struct handle *h, int fd) {
     VkExternalMemoryImageCreateInfo external = {
         .sType = VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMAGE_CREATE_INFO,
@@ -100,8 +124,7 @@ VkImage import_image(const struct handle *h, int fd) {
     vkGetImageSubresourceLayout(gpu.device, image, &(VkImageSubresource){.aspectMask = VK_IMAGE_ASPECT_COLOR_BIT}, &rows);
     if (rows.rowPitch != h->pitch || h->offset + needs.size > h->allocation_size)
         die("here the image has a pitch of %ju and %ju bytes, which is not what its handle says", (uintmax_t)rows.rowPitch, (uintmax_t)needs.size);
-    VkImportMemoryFdInfoKHR opaque = {.sType = VK_STRUCTURE_TYPE_IMPORT_MEMORY_FD_INFO_KHR, .handleType = external.handleTypes, .fd = fd};
-    VkDeviceMemory memory = h->host_pages ? import_pages(h, fd, needs.memoryTypeBits) : allocate(&opaque, h->allocation_size, h->memory_type);
+    VkDeviceMemory memory = h->host_pages ? import_pages(h, fd, needs.memoryTypeBits) : import_opaque(h, fd);
     VK(vkBindImageMemory(gpu.device, image, memory, h->offset));
     return image;
 }

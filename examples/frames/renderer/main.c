@@ -1,6 +1,6 @@
 /* A plain Vulkan program, which draws numbered frames into a ring of images that another program made.
  *
- *   renderer last=N device=UUID kind=opaque-fd|host-pages allocation=N offset=N memory-type=N
+ *   renderer last=N device=UUID kind=opaque-fd|host-pages allocation=N offset=N memory-type=N dedicated=0|1
  *            format=N usage=N width=N height=N pitch=N timeline=0|1 direct=0|1
  *
  * It inherits the descriptors below, and carries on after the last frame that is ready. */
@@ -98,7 +98,7 @@ int main(int count, char **given) {
     struct handle h = {
         .host_pages = !strcmp(text("kind"), "host-pages"), .allocation_size = number("allocation"), .offset = number("offset"),
         .pitch = number("pitch"), .memory_type = number("memory-type"), .width = number("width"), .height = number("height"),
-        .format = number("format"), .usage = number("usage"),
+        .format = number("format"), .usage = number("usage"), .dedicated = number("dedicated"),
     };
     open_semaphores();
     if (!h.host_pages && strcmp(text("kind"), "opaque-fd")) die("it cannot import a handle of kind %s", text("kind"));

@@ -11,6 +11,7 @@ enum { RING = 3 };
 /* What the handle of each image says. */
 struct handle {
     bool host_pages; /* else it is an opaque descriptor */
+    bool dedicated;
     VkDeviceSize allocation_size, offset, pitch;
     uint32_t memory_type, width, height;
     VkFormat format;

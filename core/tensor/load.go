@@ -56,7 +56,7 @@ type tuning struct {
 	stretch    int64 // the longest range of a file on a server
 }
 
-var defaultTuning = tuning{allocation: 1 << 30, whole: 1 << 20, chunk: 8 << 20, run: 512, stretch: 32 << 20}
+var defaultTuning = tuning{allocation: 1 << 30, whole: 1 << 20, chunk: 8 << 20, run: 512, stretch: 128 << 20}
 
 // Load puts tensors on a device. After an error, nothing stays allocated.
 func (f *File) Load(ctx context.Context, dev core.Device, opts LoadOptions) (*Set, error) {

@@ -43,7 +43,6 @@ func newStaging(d *device) *staging {
 func (g *staging) SweepLocked() (again bool) {
 	g.small.sweepLocked()
 	g.large.sweepLocked()
-	g.sourced.sweepLocked()
 	return len(g.small.all) > 1 || len(g.large.all) > 1
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/gpuhost/gpuhost/cmd/host/internal/remote"
 	"github.com/gpuhost/gpuhost/internal/daemonwire"
 	"github.com/gpuhost/gpuhost/internal/locate"
+	"github.com/gpuhost/gpuhost/internal/yamlhint"
 )
 
 // Source says where a configured set comes from, as the arguments of "gpuhost put" do.
@@ -56,7 +57,8 @@ func parseConfig(text []byte) (map[string]Source, error) {
 	decoder.KnownFields(true)
 	var file configFile
 	if err := decoder.Decode(&file); err != nil && !errors.Is(err, io.EOF) {
-		return nil, fmt.Errorf("%w\nthe form is sets: {NAME: {from: \"FILE_OR_URL\", device: ID, variant: NAME}}, with a URL in quotes", err)
+		return nil, fmt.Errorf("%w%s\nthe form is sets: {NAME: {from: \"FILE_OR_URL\", device: ID, variant: NAME}}, with a URL in quotes",
+			err, yamlhint.For(err, text, "config"))
 	}
 	if file.Sets == nil {
 		return nil, errors.New(`it lists no sets; write "sets: {}" if there are none`)

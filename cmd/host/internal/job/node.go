@@ -7,12 +7,13 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/gpuhost/gpuhost/internal/yamlhint"
 )
 
 // Aliases and merge keys let a small file stand for a huge one.
@@ -76,23 +77,13 @@ func checkEncoding(text []byte) error {
 	return nil
 }
 
-var fence = regexp.MustCompile("(?m)^\ufeff?[ \t]*(```|~~~)")
-
 // syntaxError adds the causes that cannot be seen in an editor.
 func syntaxError(err error, source []byte) error {
 	text := strings.TrimPrefix(err.Error(), "yaml: ")
 	if strings.Contains(text, "cannot start any token") && !strings.HasPrefix(text, "line ") {
 		text = "line 1: " + text // which the parser leaves out
 	}
-	if at := fence.FindIndex(source); at != nil {
-		text += fmt.Sprintf("; line %d is a Markdown fence, which is no part of the job", 1+bytes.Count(source[:at[0]], []byte("\n")))
-	} else if strings.Contains(text, "cannot start any token") && bytes.ContainsRune(source, '\t') {
-		text += "; if it is a tab, indent with spaces"
-	}
-	if before, _, found := bytes.Cut(source, []byte("\u00a0")); found {
-		text += fmt.Sprintf("; line %d has a no-break space, which is not a space", 1+bytes.Count(before, []byte("\n")))
-	}
-	return fmt.Errorf("%s (YAML syntax)", text)
+	return fmt.Errorf("%s%s (YAML syntax)", text, yamlhint.For(err, source, "job"))
 }
 
 func (n node) fail(format string, args ...any) {

@@ -12,7 +12,7 @@ import (
 )
 
 // tensorHeapLimit has the collector work harder on the largest headers, so that
-// the process stays under 512 MiB with its staging buffers.
+// reading them stays under 512 MiB with the staging buffers.
 const tensorHeapLimit = 320 << 20
 
 func limitTensorHeap() {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"strconv"
@@ -60,12 +59,11 @@ func ReadFrame(r io.Reader) ([]byte, error) {
 	if size > MaxMessage {
 		return nil, tooLong(int64(size))
 	}
-	var body bytes.Buffer
-	_, err := io.CopyN(&body, r, int64(size))
-	if errors.Is(err, io.EOF) {
-		err = fmt.Errorf("%w after %d of a message's %d bytes", io.ErrUnexpectedEOF, body.Len(), size)
+	body, err := io.ReadAll(io.LimitReader(r, int64(size)))
+	if err == nil && len(body) < int(size) {
+		err = fmt.Errorf("%w after %d of a message's %d bytes", io.ErrUnexpectedEOF, len(body), size)
 	}
-	return body.Bytes(), err
+	return body, err
 }
 
 // Decode fills a message from a frame's JSON. Unknown fields are ignored.

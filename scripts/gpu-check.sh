@@ -18,7 +18,8 @@ try() {
 	timeout -k 5 "$limit" "$@" || failed="$failed $part"
 }
 
-[ $# -gt 0 ] || set -- probes conform demo images backends integration operations chaos domains restart bench frames http safetensors pytorch transformers llama
+# "images" comes before all faults and must not run beside any, which can stall its renderer.
+[ $# -gt 0 ] || set -- probes images conform demo backends integration operations chaos domains restart bench frames http safetensors pytorch transformers llama
 for part; do
 	limit=180
 	case $part in

@@ -41,6 +41,7 @@ type show struct {
 	wild, scale *core.Kernel
 	input, out  core.Buffer
 	data        []byte
+	crashed     time.Time // when the wild kernel was launched
 }
 
 func run(ctx context.Context, id string) (err error) {
@@ -92,6 +93,7 @@ func (s *show) launch(ctx context.Context, k *core.Kernel, grid core.Grid, args 
 
 func (s *show) crash(ctx context.Context) error {
 	fmt.Printf("2. Launching a kernel that writes to address %#x.\n", kernels.BadAddress)
+	s.crashed = time.Now()
 	return expect(s.launch(ctx, s.wild, kernels.Single(), core.Out(s.out), core.Uint64(kernels.BadAddress)), core.ErrDeviceLost, 2)
 }
 
@@ -116,6 +118,7 @@ func (s *show) carryOn(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	pause := time.Since(s.crashed)
 	got := make([]byte, len(s.data))
 	if err := s.out.Read(ctx, 0, got); err != nil {
 		return err
@@ -125,8 +128,7 @@ func (s *show) carryOn(ctx context.Context) error {
 			return fmt.Errorf("byte %d of the result is %d, not %d", i, got[i], 2*b)
 		}
 	}
-	status := s.dev.Status()
-	fmt.Printf("OK: all %d results are right. Process %d took over %v after the fault was reported.\n",
-		words, status.PID, status.LastRecovery.Round(100*time.Microsecond))
+	fmt.Printf("OK: all %d results are right. Process %d had them ready %v after the wild kernel's launch.\n",
+		words, s.dev.Status().PID, pause.Round(100*time.Microsecond))
 	return nil
 }

@@ -311,6 +311,7 @@ func badImages(c *check) {
 	s, turn, fetch := c.stream(c.dev), c.imageKernel(kernels.Turn), c.imageKernel(kernels.Fetch)
 	launch := func(k *core.Kernel, args ...core.Arg) error { return s.Launch(c.ctx, k, overPixels(shape), args...) }
 	floats, integers := c.newImage(testShape(core.R32F), core.AllocOptions{}), c.newImage(testShape(core.R32UI), core.AllocOptions{})
+	other := c.newImage(shape, core.AllocOptions{})
 	for word, err := range map[string]error{
 		"argument 0 is a buffer, but the kernel takes an image": launch(turn, core.In(roomy), core.Out(img)),
 		"argument 0 is none": launch(turn, core.None(), core.Out(img)),
@@ -318,6 +319,7 @@ func badImages(c *check) {
 		"argument 1 is declared as in":                                   launch(turn, core.In(img), core.In(img)),
 		"argument 0 is an image of r32ui, but the kernel takes one that": launch(fetch, core.In(integers), core.Out(roomy)),
 		"argument 0 is a sampler":                                        launch(fetch, core.WithSampler(core.FilterLinear), core.Out(roomy)),
+		"argument 0 has a filter or an edge":                             launch(turn, core.Sampled(img, core.FilterLinear), core.Out(other)),
 		"argument 0 has the sampler 8":                                   launch(fetch, core.Sampled(img, 8), core.Out(roomy)),
 	} {
 		refusedNaming(err, core.ErrInvalid, "a launch with a wrong image", word)

@@ -62,6 +62,8 @@ func ImageArg(index int, l *driver.ImageLayout, sampler driver.Sampler, p *drive
 		return badArg(index, "is an image of %s, but the kernel takes one of unsigned integers", l.Format)
 	case integer && !p.Integer:
 		return badArg(index, "is an image of %s, but the kernel takes one that reads as floats", l.Format)
+	case p.Kind == driver.ParamStorageImage && sampler != 0:
+		return badArg(index, "has a filter or an edge, but the kernel takes a storage image, which is not sampled")
 	case p.Kind == driver.ParamStorageImage && !l.Storage:
 		return &ArgError{index, driver.ErrUnsupported, "is an image of " + string(l.Format) + ", which the device cannot bind as a storage image"}
 	case p.Kind == driver.ParamSampledImage && !l.Sampled:

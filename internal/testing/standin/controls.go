@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/ebitengine/purego"
+
+	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 )
 
 // Controls steer a stand-in for CUDA or HIP that runs in the test's own process.
@@ -28,10 +30,7 @@ type Controls struct {
 // driver library.
 func Attach(t testing.TB, env []string) *Controls {
 	t.Helper()
-	for _, entry := range env {
-		key, value, _ := strings.Cut(entry, "=")
-		t.Setenv(key, value)
-	}
+	testenv.Setenv(t, env)
 	_, path, _ := strings.Cut(env[0], "=")
 	library, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
 	if err != nil {

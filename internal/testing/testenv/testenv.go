@@ -80,3 +80,28 @@ func Device(t testing.TB, rt *core.Runtime, id string) core.Device {
 	}
 	return dev
 }
+
+// Setenv sets entries of the form KEY=value until the test ends.
+func Setenv(t testing.TB, env []string) {
+	t.Helper()
+	for _, entry := range env {
+		key, value, _ := strings.Cut(entry, "=")
+		t.Setenv(key, value)
+	}
+}
+
+// ShortOr chooses how much a test does: short under make test, which passes -short, and otherwise long.
+func ShortOr[T any](short, long T) T {
+	if testing.Short() {
+		return short
+	}
+	return long
+}
+
+// Long leaves a test to make test-long.
+func Long(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("a long run: make test-long has it")
+	}
+}

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/gpuhost/gpuhost/internal/testing/standin"
@@ -34,10 +33,7 @@ func compileAndRun(t *testing.T, input []byte, args ...string) []byte {
 // returns the kernels in a form that it runs.
 func useStandIn(t *testing.T) []byte {
 	t.Helper()
-	for _, entry := range standin.CUDA(t) {
-		key, value, _ := strings.Cut(entry, "=")
-		t.Setenv(key, value)
-	}
+	testenv.Setenv(t, standin.CUDA(t))
 	library := os.Getenv("GPUHOST_CUDA_LIBRARY")
 	t.Setenv("GPUHOST_CUDA_LIBRARY", standin.Build(t, os.DirFS("."), "libextra.so", "testdata/standin_extra.c", library))
 	source, err := os.ReadFile("kernels/mix.cu")

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/gpuhost/gpuhost/internal/testing/standin"
+	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
@@ -17,10 +18,7 @@ var page = int64(os.Getpagesize())
 // useStandIn makes this process's next backend load the stand-in.
 func useStandIn(t *testing.T) *standin.AMDFControl {
 	env, control := standin.ControlledAMDF(t)
-	for _, pair := range env {
-		key, value, _ := strings.Cut(pair, "=")
-		t.Setenv(key, value)
-	}
+	testenv.Setenv(t, env)
 	return control
 }
 

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/gpuhost/gpuhost/internal/testing/standin"
 	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 	"github.com/gpuhost/gpuhost/sdk/driver"
 	"github.com/gpuhost/gpuhost/sdk/oplib"
@@ -16,7 +17,7 @@ import (
 var moveSource string
 
 func buildMove(t *testing.T) string {
-	needHeaders(t)
+	standin.NeedVulkanHeaders(t)
 	if _, err := exec.LookPath("glslangValidator"); err != nil {
 		testenv.Skip(t, needTools, "%v", err)
 	}

@@ -2,14 +2,9 @@ package backend
 
 import (
 	"bytes"
-	"embed"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"sync"
@@ -18,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpuhost/gpuhost/internal/testing/kernels"
+	"github.com/gpuhost/gpuhost/internal/testing/standin"
 	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
@@ -48,15 +44,7 @@ func refused(t *testing.T, err, class error, words string) {
 	}
 }
 
-// manifests finds the loader's files of a kind.
-func manifests(pattern string) (found []string) {
-	for _, root := range []string{"/etc", "/usr/local/share", "/usr/share"} {
-		found = append(found, must(filepath.Glob(filepath.Join(root, "vulkan", pattern)))...)
-	}
-	return found
-}
-
-var hasLayer = sync.OnceValue(func() bool { return len(manifests("explicit_layer.d/*khronos_validation*.json")) > 0 })
+var hasLayer = sync.OnceValue(func() bool { return len(standin.VulkanManifests("explicit_layer.d/*khronos_validation*.json")) > 0 })
 
 // installed is the environment for the machine's first device, under the validation layer if there is one.
 func installed(testing.TB) []string {
@@ -64,17 +52,6 @@ func installed(testing.TB) []string {
 		return []string{validateVariable + "=1"}
 	}
 	return nil
-}
-
-//go:embed testdata/standin
-var standInSource embed.FS
-
-var standInLibrary []byte // built once
-
-func needHeaders(t testing.TB) {
-	if err := exec.CommandContext(t.Context(), "cc", "-E", "-include", "vulkan/vk_icd.h", "-x", "c", os.DevNull).Run(); err != nil {
-		testenv.Skip(t, needTools, "this needs cc and the Vulkan headers: %v", err)
-	}
 }
 
 func runIn(t testing.TB, dir, program string, args ...string) {
@@ -85,33 +62,12 @@ func runIn(t testing.TB, dir, program string, args ...string) {
 	}
 }
 
-func buildStandIn(t testing.TB, dir string) []byte {
-	needHeaders(t)
-	ok(t, os.CopyFS(dir, must(fs.Sub(standInSource, "testdata/standin"))))
-	runIn(t, dir, "cc", "-shared", "-fPIC", "-o", "standin.so", "device.c", "dmabuf.c", "drivers.c", "image.c", "memory.c", "queue.c", "-ldl", "-pthread")
-	return must(os.ReadFile(filepath.Join(dir, "standin.so")))
-}
-
-// standIn returns the environment that selects the stand-in driver.
+// standIn returns the environment that selects the stand-in driver, under the validation layer.
 func standIn(t testing.TB) []string {
-	found := manifests("icd.d/lvp_icd*.json")
-	if len(found) == 0 || !hasLayer() {
-		testenv.Skip(t, needTools, "the stand-in driver needs lavapipe and the validation layer")
+	if !hasLayer() {
+		testenv.Skip(t, needTools, "only the validation layer checks what the stand-in driver is given")
 	}
-	var lavapipe struct {
-		ICD struct {
-			Path string `json:"library_path"`
-		}
-	}
-	ok(t, json.Unmarshal(must(os.ReadFile(found[len(found)-1])), &lavapipe))
-	dir := t.TempDir()
-	if standInLibrary == nil {
-		standInLibrary = buildStandIn(t, t.TempDir())
-	}
-	ok(t, os.WriteFile(filepath.Join(dir, "standin.so"), standInLibrary, 0o700))
-	manifest := filepath.Join(dir, "standin.json")
-	ok(t, os.WriteFile(manifest, []byte(`{"file_format_version": "1.0.0", "ICD": {"api_version": "1.3.0", "library_path": "./standin.so"}}`), 0o600))
-	return append(installed(t), "VK_ICD_FILENAMES="+manifest, "VK_DRIVER_FILES="+manifest, "STANDIN_LAVAPIPE="+lavapipe.ICD.Path)
+	return append(installed(t), standin.Vulkan(t)...)
 }
 
 // likeDriver is standIn for one of Mesa's drivers: "radv" or "anv".
@@ -139,10 +95,7 @@ func onEachDriver(t *testing.T, test func(*testing.T, *rig)) {
 }
 
 func newBackend(t testing.TB, env []string) *Backend {
-	for _, pair := range env {
-		key, value, _ := strings.Cut(pair, "=")
-		t.Setenv(key, value)
-	}
+	testenv.Setenv(t, env)
 	return New(hclog.NewNullLogger())
 }
 

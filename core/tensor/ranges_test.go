@@ -2,6 +2,7 @@ package tensor
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -9,7 +10,9 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/fstest"
+	"time"
 
+	"github.com/gpuhost/gpuhost/core"
 	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 )
 
@@ -97,6 +100,38 @@ func TestAnOpenRangeServesReadsInAnyOrder(t *testing.T) {
 		p := make([]byte, 2)
 		if n, err := r.ReadAt(p, offset); n != 2 || err != nil || !bytes.Equal(p, content[offset:][:2]) {
 			t.Errorf("at %d: %q, %d, %v", offset, p, n, err)
+		}
+	}
+}
+
+// orderly is a source of zeros that notes a read which does not follow the last, or overlaps it in time.
+type orderly struct {
+	next     atomic.Int64
+	disorder atomic.Bool
+}
+
+func (o *orderly) ReadAt(p []byte, offset int64) (int, error) {
+	if offset != o.next.Load() {
+		o.disorder.Store(true)
+	}
+	if offset == 0 {
+		time.Sleep(100 * time.Millisecond) // A second goroutine would overtake this one.
+	}
+	clear(p)
+	o.next.Store(offset + int64(len(p)))
+	return len(p), nil
+}
+
+// A read that overtakes another makes a range skip bytes, which are then fetched again.
+func TestAStepOfARangeIsReadInOrder(t *testing.T) {
+	ctx, dev := testenv.Context(t), cpuDevice(t)
+	for _, kind := range []core.MemoryKind{core.DeviceMemory, core.MappedMemory} {
+		b, err := dev.Alloc(ctx, rangeStep, core.AllocOptions{Kind: kind})
+		must(t, err)
+		var source orderly
+		must(t, errors.Join(b.WriteFrom(ctx, &source), b.Close()))
+		if source.disorder.Load() {
+			t.Errorf("WriteFrom does not read %d bytes for %v in order", rangeStep, kind)
 		}
 	}
 }

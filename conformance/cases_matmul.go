@@ -126,11 +126,8 @@ func verifyProduct(o *ops.MatmulOptions, a, b, out *matrices, got []byte, what s
 	gaps, size := slices.Clone(got), out.format.size
 	for n := range o.Batch * o.M * o.N {
 		batch, row, column := n/(o.M*o.N), n/o.N%o.M, n%o.N
-		var want, magnitude float64
-		for k := range o.K {
-			term := alpha * left[a.index(batch, row, k)] * right[b.index(batch, k, column)]
-			want, magnitude = want+term, magnitude+math.Abs(term)
-		}
+		want, magnitude := dot(left[a.index(batch, row, 0):], a.step, right[b.index(batch, 0, column):], b.rowStep, o.K)
+		want, magnitude = alpha*want, math.Abs(alpha)*magnitude
 		i := out.index(batch, row, column)
 		rounded := math.Abs(want)
 		if o.Beta != 0 {

@@ -47,9 +47,10 @@ var numberFormats = map[ops.Type]numberFormat{
 
 func (f numberFormat) at(data []byte, i int64) float64 { return f.get(data[i*f.size:]) }
 
-func (f numberFormat) all(data []byte) (values []float64) {
-	for element := range slices.Chunk(data, int(f.size)) {
-		values = append(values, f.get(element))
+func (f numberFormat) all(data []byte) []float64 {
+	values := make([]float64, int64(len(data))/f.size)
+	for i := range values {
+		values[i] = f.at(data, int64(i))
 	}
 	return values
 }
@@ -63,28 +64,59 @@ func (c *check) numbers(f numberFormat, count int64) []byte {
 	return data
 }
 
-// dft is the unscaled transform, split by the least prime factor of the length. sign is that of the exponent.
-func dft(x []complex128, sign float64) []complex128 {
-	n, factor := len(x), 2
-	if n == 1 {
-		return slices.Clone(x)
+// dot returns the sum of n products of values that are some steps apart, and the sum of their magnitudes.
+// The race detector would make its arithmetic on private slices ten times slower.
+//
+//go:norace
+//go:nocheckptr
+func dot(x []float64, xStep int64, y []float64, yStep, n int64) (sum, magnitude float64) {
+	for k := range n {
+		term := x[k*xStep] * y[k*yStep]
+		sum, magnitude = sum+term, magnitude+math.Abs(term)
 	}
-	for n%factor != 0 {
+	return sum, magnitude
+}
+
+// dft is the unscaled transform. sign is that of the exponent.
+func dft(x []complex128, sign float64) []complex128 {
+	roots := make([]complex128, len(x))
+	for k := range roots {
+		roots[k] = cmplx.Rect(1, sign*2*math.Pi*float64(k)/float64(len(x)))
+	}
+	return dftOfEvery(x, 1, roots)
+}
+
+// dftOfEvery transforms x[0], x[stride] and so on, split by the least prime factor of their number.
+// Like [dot], it is spared the race detector.
+//
+//go:norace
+//go:nocheckptr
+func dftOfEvery(x []complex128, stride int, roots []complex128) []complex128 {
+	n, factor := len(roots)/stride, 2
+	for factor < n && n%factor != 0 {
 		factor++
 	}
-	roots, out := make([]complex128, n), make([]complex128, n)
-	for k := range roots {
-		roots[k] = cmplx.Rect(1, sign*2*math.Pi*float64(k)/float64(n))
-	}
-	part := make([]complex128, n/factor)
+	// Value i of the transform of every factor-th value from r on is parts[i*factor+r].
+	factor, parts := min(factor, n), make([]complex128, n)
 	for r := range factor {
-		for i := range part {
-			part[i] = x[i*factor+r]
+		if factor == n {
+			parts[r] = x[r*stride]
+			continue
 		}
-		spectrum := dft(part, sign)
-		for k := range out {
-			out[k] += spectrum[k%len(spectrum)] * roots[r*k%n]
+		for i, value := range dftOfEvery(x[r*stride:], stride*factor, roots) {
+			parts[i*factor+r] = value
 		}
+	}
+	out := make([]complex128, n)
+	for k := range out {
+		sum, root := 0i, 0
+		for _, value := range parts[k*factor%n:][:factor] {
+			sum, root = sum+value*roots[root], root+k*stride
+			if root >= len(roots) {
+				root -= len(roots)
+			}
+		}
+		out[k] = sum
 	}
 	return out
 }

@@ -1,15 +1,18 @@
 # make demo and make test need only Go, make and a C compiler.
 PREFIX ?= /usr/local
 GO ?= go
-TESTFLAGS ?= -race
+# go test leaves debugging information out of what it links, so compiling that is wasted.
+TESTFLAGS ?= -race -gcflags=all=-dwarf=false
 
 PLUGINS := cpu cuda hip vulkan amdf
 MODULES := . integration $(addprefix plugins/,$(filter-out cpu,$(PLUGINS)))
 BIN ?= bin
-BUILD = CGO_ENABLED=0 $(GO) build $(BUILDFLAGS)
+# The compiler and the linker take a quarter less time if they collect garbage only near a limit.
+TOOLEXEC = -toolexec 'env GOGC=off GOMEMLIMIT=1GiB'
+BUILD = CGO_ENABLED=0 $(GO) build $(TOOLEXEC) $(BUILDFLAGS)
 BASELINE := $(wildcard cmd/host/internal/bench/baseline/*)
 
-.PHONY: build binaries examples demo test chaos compat lint cross install bundle check-rocm6 check-rocm7 check-radv check-kubernetes pins clean
+.PHONY: build binaries examples demo test test-long chaos compat lint cross install bundle check-rocm6 check-rocm7 check-radv check-kubernetes pins clean
 
 build: binaries $(BIN)/gpuhostbaseline
 
@@ -32,11 +35,16 @@ examples:
 		$(CC) -O2 -Wall -o $(BIN)/renderer examples/frames/renderer/*.c -lvulkan; \
 	else echo "$(BIN)/renderer is left out, as it needs Vulkan's headers"; fi
 
-test chaos: export GPUHOST_TEST_BIN = $(abspath $(BIN))
+test test-long chaos: export GPUHOST_TEST_BIN = $(abspath $(BIN))
+# The race detector otherwise sleeps for a second when a process exits.
+test test-long: export GORACE ?= atexit_sleep_ms=0
+test: LENGTH = -short
+test-long: LENGTH = -timeout 30m
 
-# -count=1, as go test does not see that the binaries have changed.
-test: build examples
-	$(GO) test -count=1 $(TESTFLAGS) work
+# -count=1, as go test does not see that the binaries have changed. make lint runs go vet.
+# One more package than cores runs at a time, as some tests wait out time limits.
+test test-long: build examples
+	$(GO) test -count=1 -vet=off -p $$(($$(nproc) + 1)) $(TOOLEXEC) $(LENGTH) $(TESTFLAGS) work
 
 # KILLS is for each of four runs.
 KILLS ?= 250

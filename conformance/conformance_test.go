@@ -59,7 +59,7 @@ func results(t *testing.T, cfg conformance.Config) map[string]conformance.Result
 	return byName
 }
 
-// TestCorrectBackends also names cases that each must pass rather than skip.
+// TestCorrectBackends also names cases that each must pass rather than skip. A short run gives the toys only those.
 func TestCorrectBackends(t *testing.T) {
 	for name, test := range map[string]struct {
 		cfg    conformance.Config
@@ -75,6 +75,9 @@ func TestCorrectBackends(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			passes := regexp.MustCompile(test.passes)
+			if name != "cpu" {
+				test.cfg.Match = testenv.ShortOr(test.passes, "")
+			}
 			for _, r := range results(t, test.cfg) {
 				mayBeSkipped := !passes.MatchString(r.Name) && strings.HasPrefix(r.Detail, "needs ")
 				if r.Outcome == conformance.Failed || r.Outcome == conformance.Skipped && !mayBeSkipped {
@@ -134,7 +137,7 @@ void coords(const gpuhost_block *b, uint32_t *cells) { cells[0] = 1; }`
 
 func TestFailureSparesLaterCases(t *testing.T) {
 	cfg := toyConfig(t, fillIgnoresOffset)
-	cfg.Match = "/ranges/device$"
+	cfg.Match = "^(fill|copy)/ranges/device$"
 	got := results(t, cfg)
 	if got["fill/ranges/device"].Outcome != conformance.Failed || got["copy/ranges/device"].Outcome != conformance.Passed {
 		t.Errorf("got %+v", got)

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/gpuhost/gpuhost/conformance"
+	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
@@ -72,17 +73,19 @@ func (o *tiring) Run(q driver.Queue, call *driver.Call) error {
 }
 
 func TestWrongOperations(t *testing.T) {
-	for overlooks, operation := range map[string]string{"beta": "matmul", "last-term": "matmul", "late-calls": "matmul", "direction": "fft", "batch": "fft"} {
+	for overlooks, broken := range map[string]string{
+		"beta": "matmul/float16", "last-term": "matmul/bfloat16", "late-calls": "matmul/float32", "direction": "fft/complex", "batch": "fft/real",
+	} {
 		t.Run(overlooks, func(t *testing.T) {
+			if overlooks == "late-calls" { // It shows only after every product.
+				testenv.Long(t)
+			}
 			t.Parallel()
 			cfg := toyConfig(t)
-			cfg.Name, cfg.Plugin.Args, cfg.Match = "careless", []string{carelessArg, overlooks}, "^operation/"+operation+"/"
-			for _, r := range results(t, cfg) {
-				if r.Outcome == conformance.Failed && strings.Contains(r.Detail, "want") {
-					return
-				}
+			cfg.Name, cfg.Plugin.Args, cfg.Match = "careless", []string{carelessArg, overlooks}, "^operation/"+broken+"$"
+			if r := results(t, cfg)["operation/"+broken]; r.Outcome != conformance.Failed || !strings.Contains(r.Detail, "want") {
+				t.Errorf("got %+v; want a failure for a wrong value", r)
 			}
-			t.Error("no case found a wrong value")
 		})
 	}
 }

@@ -221,7 +221,7 @@ func FuzzPool(f *testing.F) {
 	})
 }
 
-func TestTenThousandRoundsOfExportAndImportLeakNothing(t *testing.T) {
+func TestManyRoundsOfExportAndImportLeakNothing(t *testing.T) {
 	w := newWorld(t, core.Options{})
 	cpu, budget := w.device("cpu"), core.NewBudget(mib)
 	round := func() {
@@ -238,7 +238,7 @@ func TestTenThousandRoundsOfExportAndImportLeakNothing(t *testing.T) {
 		return n
 	}
 	before := holdings()
-	for range 10_000 {
+	for range testenv.ShortOr(300, 10_000) {
 		round()
 	}
 	if after := holdings(); after != before || budget.Used() != 0 {

@@ -27,9 +27,14 @@ func random(size int) []byte {
 func TestAStreamWritesAndReadsAnySize(t *testing.T) {
 	w := newWorld(t, core.Options{})
 	for _, id := range []string{"a", "p", "x"} {
-		d := w.device(id)
-		s, x, y := w.stream(d), w.filled(d, 40*mib, 0), w.filled(d, 40*mib, 0)
-		for _, size := range []int{1, 4096, mib / 4, mib/4 + 1, 2 * mib, 2*mib + 1, 40*mib - 3} {
+		const beyondABacklog = 40 * mib
+		d, most := w.device(id), beyondABacklog
+		if id != "a" {
+			most = testenv.ShortOr(9*mib, most)
+		}
+		s, x := w.stream(d), must(d.Alloc(w.ctx, int64(most), core.AllocOptions{}))(w)
+		y := must(d.Alloc(w.ctx, int64(most), core.AllocOptions{}))(w)
+		for _, size := range []int{1, 4096, mib / 4, mib/4 + 1, 2 * mib, 2*mib + 1, most - 3} {
 			want, got := random(size), make([]byte, size)
 			p := bytes.Clone(want)
 			w.ok(s.Write(w.ctx, x, 3, p))

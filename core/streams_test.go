@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/gpuhost/gpuhost/core"
+	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 )
 
 func (w *world) threads(backend string) int {
@@ -26,7 +27,7 @@ func TestIdleStreamsCostNoThreads(t *testing.T) {
 		t.Run(backend, func(t *testing.T) {
 			w := newWorld(t, core.Options{})
 			d := w.device(backend)
-			b := w.filled(d, 500, 0)
+			b := w.filled(d, testenv.ShortOr[int64](150, 500), 0)
 			streams := make([]core.Stream, b.Size())
 			for i := range streams {
 				streams[i] = w.stream(d)

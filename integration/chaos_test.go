@@ -118,6 +118,9 @@ func TestChaos(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(casts)) {
 		t.Run(name, func(t *testing.T) {
 			withAndWithoutSpare(t, func(t *testing.T, spare bool) {
+				if spare == (name == "cpu") { // A short run takes each cast one way.
+					testenv.Long(t)
+				}
 				seed := cmp.Or(*chaosSeed, rand.Uint64())
 				t.Logf("seed %d; to run it again: go test ./integration -run '%s$' -chaos.seed %d -chaos.kills %d", seed, t.Name(), seed, *chaosKills)
 				trigger := filepath.Join(t.TempDir(), "trigger")

@@ -47,7 +47,10 @@ func runDemo(t *testing.T, plugins map[string]core.Plugin, a, b string, args ...
 
 func TestDemo(t *testing.T) {
 	t.Parallel()
-	t.Run("cpu alone", func(t *testing.T) { runDemo(t, nil, "cpu:0", "cpu:0") })
+	t.Run("cpu alone", func(t *testing.T) {
+		testenv.Long(t)
+		runDemo(t, nil, "cpu:0", "cpu:0")
+	})
 	t.Run("cpu to lavapipe", func(t *testing.T) {
 		plugins := map[string]core.Plugin{"vulkan": built(t, "vulkan")}
 		id := lavapipe(t, testenv.Open(t, core.Options{Plugins: plugins}))
@@ -57,6 +60,7 @@ func TestDemo(t *testing.T) {
 		runDemo(t, map[string]core.Plugin{"cuda": built(t, "cuda", standin.CUDA(t)...)}, "cuda:0", "cpu:0")
 	})
 	t.Run("hip stand-in", func(t *testing.T) {
+		testenv.Long(t)
 		runDemo(t, map[string]core.Plugin{"hip": built(t, "hip", standin.HIP(t, "7.1")...)}, "hip:0", "cpu:0")
 	})
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 )
 
-var restartKills = flag.Int("restart.kills", 200, "how often TestSetsSurviveKills kills the daemon or the keeper")
+var restartKills = flag.Int("restart.kills", 0, "how often TestSetsSurviveKills kills the daemon or the keeper (default 200, or 40 with -short)")
 
 // noEdition is the number of a name that has no set.
 const noEdition = 0
@@ -66,7 +66,8 @@ func TestSetsSurviveKills(t *testing.T) {
 		work.Go(func() error { return u.run(ctx) })
 	}
 	t.Cleanup(func() { _ = work.Wait() })
-	for rng := rand.New(rand.NewPCG(seed, 0)); s.daemonKills+s.keeperKills < *restartKills && ctx.Err() == nil; {
+	kills := cmp.Or(*restartKills, testenv.ShortOr(40, 200))
+	for rng := rand.New(rand.NewPCG(seed, 0)); s.daemonKills+s.keeperKills < kills && ctx.Err() == nil; {
 		s.strike(ctx, rng)
 	}
 	s.stopping.Store(true)

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 )
 
 const (
@@ -168,6 +170,7 @@ func TestOpenDoesNotWaitOnAPipe(t *testing.T) {
 }
 
 func TestHeadersMayHave100MB(t *testing.T) {
+	testenv.Long(t)
 	// The header is padded with zeros, so the file is sparse.
 	withHeader := func(size int64) string {
 		content := oneTensor(`{"dtype":"U8","shape":[],"data_offsets":[0,1]}`, 0)

@@ -56,6 +56,7 @@ func plugin(t *testing.T, name string) (dir string) {
 }
 
 func TestDemoOnVulkan(t *testing.T) {
+	testenv.Long(t)
 	dir := plugin(t, "vulkan")
 	testenv.Device(t, testenv.Open(t, core.Options{PluginPath: []string{dir}}), "vulkan")
 	runDemo(t, "cpu", "vulkan", "GPUHOST_PLUGIN_PATH="+dir)
@@ -63,6 +64,7 @@ func TestDemoOnVulkan(t *testing.T) {
 }
 
 func TestDemoOnStandIns(t *testing.T) {
+	testenv.Long(t)
 	runDemo(t, "cuda", "cpu", append(standin.CUDA(t), "GPUHOST_PLUGIN_PATH="+plugin(t, "cuda"))...)
 	runDemo(t, "cpu", "hip", append(standin.HIP(t, "6.3"), "GPUHOST_PLUGIN_PATH="+plugin(t, "hip"))...)
 }

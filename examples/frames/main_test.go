@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"image/png"
 	"io"
 	"os"
@@ -141,23 +142,21 @@ func checkPictures(t *testing.T, folder, number string) {
 	}
 }
 
-func TestTenThousandFramesPassWhole(t *testing.T) {
+func TestManyFramesPassWhole(t *testing.T) {
+	frames := testenv.ShortOr(1000, 10_000)
 	onEach(t, func(t *testing.T, r *rig) {
-		cmd := r.program("-n", "10000", "-size", "60x40", "-save", "5000")
+		cmd := r.program("-n", fmt.Sprint(frames), "-size", "60x40", "-save", fmt.Sprint(frames/2))
 		output, err := cmd.CombinedOutput()
 		t.Logf("%s", output)
-		if err != nil || !strings.Contains(string(output), "OK: 10000 frames") || !strings.Contains(string(output), " 0 bytes were copied") {
+		if err != nil || !strings.Contains(string(output), fmt.Sprintf("OK: %d frames", frames)) || !strings.Contains(string(output), " 0 bytes were copied") {
 			t.Fatal("the program did not end well: ", err)
 		}
-		checkPictures(t, filepath.Join(cmd.Dir, "out"), "10000")
+		checkPictures(t, filepath.Join(cmd.Dir, "out"), fmt.Sprintf("%05d", frames))
 	}, "cpu", "cuda")
 }
 
 func TestTheFilterForCUDAOnTheStandIn(t *testing.T) {
-	for _, pair := range standin.CUDA(t) {
-		key, value, _ := strings.Cut(pair, "=")
-		t.Setenv(key, value)
-	}
+	testenv.Setenv(t, standin.CUDA(t))
 	cmd := newRig(t, "cuda").program("-n", "20", "-size", "60x40", "-save", "20")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)

@@ -54,6 +54,7 @@ func emulateCUDA(t *testing.T) {
 
 // The vendors' compilers need no GPU.
 func TestRealCompilersTakeTheKernels(t *testing.T) {
+	testenv.Long(t)
 	m := &model{
 		config: config{Dim: 2048, Hidden: 5460, Heads: 32, KVHeads: 8, Head: 64, Vocab: 32001, Epsilon: 1e-5},
 		embed:  typed("q8_0"), outputNorm: typed(tensor.Float32), output: typed(tensor.BFloat16),

@@ -87,18 +87,19 @@ func (m *toy) check(t *testing.T, o options, promptLength int) string {
 var small = toy{layers: 2, dim: 32, hidden: 256, heads: 4, kvHeads: 2, head: 16, vocab: 50, scaled: true, types: []tensor.DType{tensor.BFloat16}}
 
 func TestModelsMatchTheReference(t *testing.T) {
+	models := map[string]struct {
+		*toy
+		prompt int
+	}{
+		"a folder with grouped heads and scaling": {small.build(), 30},
+		"long rows in a tied GGUF whose layers differ in their types": {
+			toy{layers: 2, dim: 1056, hidden: 32, heads: 1, kvHeads: 1, head: 128, vocab: 1030, gguf: true, tied: true, types: allTypes}.build(), 1},
+		"odd sizes, and more positions than threads": {
+			toy{layers: 1, dim: 21, hidden: 43, heads: 3, kvHeads: 1, head: 12, vocab: 31, types: allTypes}.build(), 200},
+	}
 	onEach(t, func(t *testing.T, device string) {
-		for name, c := range map[string]struct {
-			toy
-			prompt int
-		}{
-			"a folder with grouped heads and scaling": {small, 30},
-			"long rows in a tied GGUF whose layers differ in their types": {
-				toy{layers: 2, dim: 1056, hidden: 32, heads: 1, kvHeads: 1, head: 128, vocab: 1030, gguf: true, tied: true, types: allTypes}, 1},
-			"odd sizes, and more positions than threads": {
-				toy{layers: 1, dim: 21, hidden: 43, heads: 3, kvHeads: 1, head: 12, vocab: 31, types: allTypes}, 200},
-		} {
-			t.Run(name, func(t *testing.T) { c.build().check(t, options{device: device, tokens: 4}, c.prompt) })
+		for name, m := range models {
+			t.Run(name, func(t *testing.T) { m.check(t, options{device: device, tokens: 4}, m.prompt) })
 		}
 	}, "cpu", "emulated", "vulkan", "cuda", "hip")
 }
@@ -246,6 +247,7 @@ func TestWhatCannotRunIsRefused(t *testing.T) {
 
 // A trained model, whose tokens transformers has given.
 func TestStories(t *testing.T) {
+	testenv.Long(t)
 	dir := cmp.Or(os.Getenv("GPUHOST_TEST_STORIES"), "../../../shared/testdata/stories260K")
 	gguf, folder := dir+"/stories260K.gguf", dir+"/folder"
 	var want struct {

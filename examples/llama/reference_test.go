@@ -202,6 +202,9 @@ func (m *toy) asGGUF() map[string][]byte {
 	return map[string][]byte{"toy.gguf": append(pad(head), data...)}
 }
 
+// The race detector would make this arithmetic on private slices ten times slower.
+//
+//go:norace
 func dot(a, b []float64) (sum float64) {
 	for i := range a {
 		sum += a[i] * b[i]

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
@@ -177,7 +178,7 @@ func (p *program) randomRecord(rng *rand.Rand, members []shape) shape {
 }
 
 func TestRandomStructsArriveOrAreRefused(t *testing.T) {
-	const kernels = 60
+	kernels := testenv.ShortOr(30, 60)
 	d := openDevice(t)
 	plain := plainShapes(d)
 	for seed := range uint64(2) {

@@ -70,7 +70,7 @@ func TestKilledClientsLeaveNoLeaseAndNoDescriptor(t *testing.T) {
 	progress, w, err := os.Pipe()
 	f.check(err)
 	defer progress.Close()
-	workers := make([]*exec.Cmd, 100)
+	workers := make([]*exec.Cmd, testenv.ShortOr(20, 100))
 	for i := range workers {
 		workers[i] = f.worker()
 		workers[i].Stdout, workers[i].Stderr = w, os.Stderr

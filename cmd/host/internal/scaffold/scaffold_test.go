@@ -123,7 +123,8 @@ func TestModuleConforms(t *testing.T) {
 			t.Errorf("the backend imports %s", path)
 		}
 	}
-	if out := run("go", "test", "-v"); !strings.Contains(out, "--- PASS: TestConformance/copy/ranges/device") {
+	test := testenv.ShortOr([]string{"test", "-v", "-vet=off", "-run", "/copy"}, []string{"test", "-v"})
+	if out := run("go", test...); !strings.Contains(out, "--- PASS: TestConformance/copy/ranges/device") {
 		t.Errorf("go test did not run the suite:\n%s", out)
 	}
 	run("go", "build")

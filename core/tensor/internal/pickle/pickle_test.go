@@ -6,6 +6,8 @@ import (
 	"io"
 	"strings"
 	"testing"
+
+	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 )
 
 func read(text string) (any, int64, error) {
@@ -83,11 +85,17 @@ func TestRefusals(t *testing.T) {
 		{strings.Repeat("N", MaxValues+1) + ".", "limit of 2097152"},
 		{"N" + strings.Repeat("2\x86", 64) + ".", "limit of 2097152"},
 		{longName + strings.Repeat("h\x00h\x00\x93", MaxValues/6) + ".", "limit of 2097152"},
-		{strings.Repeat("N0", maxInstructions/2) + "N.", "limit of 16777216"},
 	} {
 		if _, _, err := read(c.text); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.40q: got %v, want %q", c.text, err, c.want)
 		}
+	}
+}
+
+func TestInstructionsAreLimited(t *testing.T) {
+	testenv.Long(t)
+	if _, _, err := read(strings.Repeat("N0", maxInstructions/2) + "N."); err == nil || !strings.Contains(err.Error(), "limit of 16777216") {
+		t.Error(err)
 	}
 }
 

@@ -26,7 +26,11 @@ func TestConformance(t *testing.T) {
 	for index, name := range []string{"gpu", "npu"} {
 		t.Run(name, func(t *testing.T) {
 			plugin, _ := pluginOnStandIn(t)
-			conformance.Test(t, conformance.Config{Plugin: plugin, Name: "amdf", Device: index, Peer: testenv.CPU(t)})
+			config := conformance.Config{Plugin: plugin, Name: "amdf", Device: index, Peer: testenv.CPU(t)}
+			if name == "npu" { // The devices differ in their memory, and have the same queues.
+				config.Match = testenv.ShortOr("^(device|fill|mapped|share|export|import|file|leaks|fault)/|^memory/[^l]", "")
+			}
+			conformance.Test(t, config)
 		})
 	}
 }

@@ -80,6 +80,7 @@ func TestRealNVRTCNamesTheCause(t *testing.T) {
 }
 
 func TestRealNVRTCTakesTheStandardHeaders(t *testing.T) {
+	testenv.Long(t)
 	const vendor = `
 		#include <cuda.h>
 		#include <cuda_runtime.h>

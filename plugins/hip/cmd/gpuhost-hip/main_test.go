@@ -18,8 +18,14 @@ func config(t *testing.T, env []string) conformance.Config {
 }
 
 func TestConformanceOnTheStandIns(t *testing.T) {
-	for _, version := range []string{"5.2", "6.3", "7.1"} {
-		t.Run(version, func(t *testing.T) { conformance.Test(t, config(t, standin.HIP(t, version))) })
+	// A short run gives the older versions the cases in which their calls differ.
+	older := testenv.ShortOr("^(device|mapped|share|export|import|file|sequence|leaks)/|^(kernel/grid|module/kernels|memory/addresses|region/order|operation/sequence|fault/(kill|addresses))$", "")
+	for _, test := range []struct{ version, cases string }{{"5.2", older}, {"6.3", older}, {"7.1", ""}} {
+		t.Run(test.version, func(t *testing.T) {
+			c := config(t, standin.HIP(t, test.version))
+			c.Match = test.cases
+			conformance.Test(t, c)
+		})
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gpuhost/gpuhost/internal/testing/standin"
 	"github.com/gpuhost/gpuhost/internal/testing/standin/rig"
+	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 	"github.com/gpuhost/gpuhost/sdk/cudalike"
 	"github.com/gpuhost/gpuhost/sdk/driver"
 )
@@ -24,6 +25,9 @@ func eachVersion(t *testing.T, test func(t *testing.T, version string, env []str
 
 func TestEveryCallCanFail(t *testing.T) {
 	eachVersion(t, func(t *testing.T, version string, env []string) {
+		if version != "7.1" {
+			testenv.Long(t)
+		}
 		failed := rig.FailEachCall(t, env, New, rig.Everything)
 		rig.FailEachCall(t, env, New, rig.Operations)
 		// The engine's tests fail the queries. Pinned allocation is for drivers that refuse a memfd.

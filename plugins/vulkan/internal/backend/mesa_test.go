@@ -111,9 +111,9 @@ func TestDMABufsGoToTheForeignQueueFamily(t *testing.T) {
 }
 
 func TestConformanceLikeRADV(t *testing.T) {
-	conformance.Test(t, conformance.Config{
-		Name: "vulkan", Plugin: builtPlugin(t, likeDriver(t, "radv")), Peer: testenv.CPU(t), Match: allButSlowShaders,
-	})
+	// A short run has the cases of memory and sharing, in which the drivers differ most.
+	cases := testenv.ShortOr("^(device|mapped|share|export|import|file|leaks)/|^memory/[^l]|^fault/kill$", allButSlowShaders)
+	conformance.Test(t, conformance.Config{Name: "vulkan", Plugin: builtPlugin(t, likeDriver(t, "radv")), Peer: testenv.CPU(t), Match: cases})
 }
 
 // runProgram runs one of the project's programs in an empty folder, and returns its standard output.
@@ -138,10 +138,13 @@ func wantMatch(t *testing.T, text, pattern string) {
 	}
 }
 
-func TestDoctorAndDemoLikeRADV(t *testing.T) {
-	env := likeDriver(t, "radv")
-	report := runProgram(t, env, "cmd/host", "doctor")
+func TestDoctorLikeRADV(t *testing.T) {
+	report := runProgram(t, likeDriver(t, "radv"), "cmd/host", "doctor")
 	wantMatch(t, report, `vulkan:0 +host pages +copies through mapped memory .*vkAllocateMemory`)
 	wantMatch(t, report, `cpu:0 +vulkan:0 +staged +ok`)
-	wantMatch(t, runProgram(t, env, "examples/demo", "-a", "vulkan", "-b", "cpu"), `(?s)copied.*OK: all 8294400 pixels`)
+}
+
+func TestDemoLikeRADV(t *testing.T) {
+	testenv.Long(t)
+	wantMatch(t, runProgram(t, likeDriver(t, "radv"), "examples/demo", "-a", "vulkan", "-b", "cpu"), `(?s)copied.*OK: all 8294400 pixels`)
 }

@@ -23,8 +23,10 @@ func FailEachCall(t *testing.T, env []string, newBackend func() driver.Backend, 
 		t.Fatal(err)
 	}
 	fds, failed := testenv.CountFDs(os.Getpid()), map[string]bool{}
-	for _, result := range []int32{standin.OutOfMemory, standin.Unknown} {
+	results := []int32{standin.OutOfMemory, standin.Unknown}
+	for sweep := range testenv.ShortOr(1, len(results)) { // In a short run each call gets one of the results.
 		for nth := 1; ; nth++ {
+			result := results[(sweep+nth)%len(results)]
 			controls.Fail(standin.AnyCall, nth, result)
 			err, call := Run(newBackend(), scenario), controls.Failed()
 			if errors.Is(err, ErrWrongValue) || errors.Is(err, driver.ErrDeviceLost) ||

@@ -20,7 +20,7 @@ func TestConformance(t *testing.T) {
 			t.Log(testenv.Device(t, rt, "vulkan").Info())
 			ok(t, rt.Close())
 			config := conformance.Config{Name: "vulkan", Plugin: plugin, Peer: testenv.CPU(t)}
-			config.Match = testenv.ShortOr(allButSlowShaders+"|^operation/(matmul/(float32|refusals)|fft/double)$", "")
+			config.Match = testenv.ShortOr(allButSlowShaders+"|^operation/matmul/(float32|refusals)$", "")
 			if d.name == "stand-in" {
 				config.Match = allButSlowShaders
 			}

@@ -7,7 +7,7 @@ TESTFLAGS ?= -race -gcflags=all=-dwarf=false
 PLUGINS := cpu cuda hip vulkan amdf
 MODULES := . integration $(addprefix plugins/,$(filter-out cpu,$(PLUGINS)))
 BIN ?= bin
-# The compiler and the linker take a quarter less time if they collect garbage only near a limit.
+# Large packages compile in a quarter less time if the compiler collects garbage only near a limit.
 TOOLEXEC = -toolexec 'env GOGC=off GOMEMLIMIT=1GiB'
 BUILD = CGO_ENABLED=0 $(GO) build $(TOOLEXEC) $(BUILDFLAGS)
 BASELINE := $(wildcard cmd/host/internal/bench/baseline/*)

@@ -114,5 +114,6 @@ func TestStreamsThatAreThreadsLeaveTasks(t *testing.T) {
 }
 
 func TestABufferIsWrittenBesideTheMostStreams(t *testing.T) {
+	testenv.Long(t)
 	newWorld(t, core.Options{}).exhaust("a", "already has 4096 streams")
 }

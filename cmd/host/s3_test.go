@@ -142,6 +142,7 @@ func (r *s3Rig) through(t *testing.T, listen func(net.Listener) net.Listener, be
 }
 
 func TestS3(t *testing.T) {
+	testenv.Long(t)
 	rig := newS3Rig(t)
 	const folder, shard = "s3://" + testBucket + "/a model+1", "model-00002-of-00002.safetensors"
 	files := rig.writeModel()

@@ -194,6 +194,7 @@ func TestAnArrayThatNoDeviceHoldsBlocksOnlyItself(t *testing.T) {
 }
 
 func TestTensorCountIsLimited(t *testing.T) {
+	testenv.Long(t)
 	var index bytes.Buffer
 	index.WriteString(`{"weight_map":{"":"a"`)
 	for i := range maxTensors {

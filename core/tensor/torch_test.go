@@ -231,6 +231,7 @@ func TestTiedTensorsLoadAsOneCopy(t *testing.T) {
 
 // Each of these files is tiny beside what it asks for.
 func TestCheckpointsAreLimited(t *testing.T) {
+	testenv.Long(t)
 	doubled := func(value string, times int) string {
 		return value + "q\x00" + strings.Repeat("0(h\x00h\x00lq\x00", times)
 	}

@@ -188,7 +188,7 @@ func TestBaselineChecksItsTransfers(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	path, err := buildBaseline(t.Context(), t.TempDir(), "-DHAVE_VULKAN=0", "-include", bug)
+	path, err := buildBaseline(t.Context(), t.TempDir(), "-O0", "-DHAVE_VULKAN=0", "-include", bug)
 	if err != nil {
 		t.Fatal(err)
 	}

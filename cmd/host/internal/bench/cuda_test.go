@@ -69,7 +69,7 @@ func TestBaselineRelaysThroughCUDASemaphores(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	path, err := buildBaseline(ctx, t.TempDir(), "-DHAVE_VULKAN=0", "-pthread", partner,
+	path, err := buildBaseline(ctx, t.TempDir(), "-O0", "-DHAVE_VULKAN=0", "-pthread", partner,
 		"-Wl,--wrap=handoff_open,--wrap=handoff_record,--wrap=handoff_submit")
 	if err != nil {
 		t.Fatal(err)

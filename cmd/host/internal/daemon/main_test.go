@@ -48,7 +48,8 @@ func startWith(t *testing.T, cfg Config, opts core.Options) *fixture {
 	var err error
 	f.server, err = Listen(f.ctx, testenv.Open(t, opts), cfg)
 	f.check(err)
-	ctx, cancel := context.WithCancel(f.ctx)
+	// It serves on through the cleanups, as a lease that ends with no daemon waits seconds for one.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(f.ctx))
 	done := make(chan error)
 	go func() { done <- f.server.Serve(ctx) }()
 	f.stop = sync.OnceFunc(func() {

@@ -72,9 +72,19 @@ func TestEveryProtocolGivesTheSameValue(t *testing.T) {
 	}
 }
 
+type refusal struct{ text, want string }
+
+func wantRefusals(t *testing.T, refusals []refusal) {
+	t.Helper()
+	for _, c := range refusals {
+		if _, _, err := read(c.text); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%.40q: got %v, want %q", c.text, err, c.want)
+		}
+	}
+}
+
 func TestRefusals(t *testing.T) {
-	longName := "U\xff" + strings.Repeat("a", 255) + "q\x00"
-	for _, c := range []struct{ text, want string }{
+	wantRefusals(t, []refusal{
 		{".", "lacks its operands"},
 		{"N(\x85.", "lacks its operands"},
 		{"Nt.", "lacks its operands"},
@@ -82,21 +92,18 @@ func TestRefusals(t *testing.T) {
 		{"\x82\x01.", "0x82 is not an opcode"},
 		{"\x8e\xff\xff\xff\xff\xff\xff\xff\xff", "limit of 1 GiB"},
 		{"V" + strings.Repeat("a", maxText), "limit of 65536 bytes"},
-		{strings.Repeat("N", MaxValues+1) + ".", "limit of 2097152"},
 		{"N" + strings.Repeat("2\x86", 64) + ".", "limit of 2097152"},
-		{longName + strings.Repeat("h\x00h\x00\x93", MaxValues/6) + ".", "limit of 2097152"},
-	} {
-		if _, _, err := read(c.text); err == nil || !strings.Contains(err.Error(), c.want) {
-			t.Errorf("%.40q: got %v, want %q", c.text, err, c.want)
-		}
-	}
+	})
 }
 
-func TestInstructionsAreLimited(t *testing.T) {
+func TestLongPicklesAreLimited(t *testing.T) {
 	testenv.Long(t)
-	if _, _, err := read(strings.Repeat("N0", maxInstructions/2) + "N."); err == nil || !strings.Contains(err.Error(), "limit of 16777216") {
-		t.Error(err)
-	}
+	longName := "U\xff" + strings.Repeat("a", 255) + "q\x00"
+	wantRefusals(t, []refusal{
+		{strings.Repeat("N", MaxValues+1) + ".", "limit of 2097152"},
+		{longName + strings.Repeat("h\x00h\x00\x93", MaxValues/6) + ".", "limit of 2097152"},
+		{strings.Repeat("N0", maxInstructions/2) + "N.", "limit of 16777216"},
+	})
 }
 
 func FuzzRead(f *testing.F) {

@@ -1,8 +1,8 @@
 # make demo and make test need only Go, make and a C compiler.
 PREFIX ?= /usr/local
 GO ?= go
-# go test leaves debugging information out of what it links, so compiling that is wasted.
-TESTFLAGS ?= -race -gcflags=all=-dwarf=false
+# go test links no debugging information, and the AWS SDK, the largest by far, need not be fast.
+TESTFLAGS ?= -race -gcflags=all=-dwarf=false -gcflags='github.com/aws/...=-dwarf=false -N -l'
 
 PLUGINS := cpu cuda hip vulkan amdf
 MODULES := . integration $(addprefix plugins/,$(filter-out cpu,$(PLUGINS)))

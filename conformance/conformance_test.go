@@ -111,6 +111,9 @@ func TestWrongBackends(t *testing.T) {
 		{"", failsToClose, "leaks/teardown", "the driver still has objects"},
 	} {
 		t.Run(test.flaw, func(t *testing.T) {
+			if test.flaw == fixedFreeMemory { // The case fills 512 MiB before it gives up.
+				testenv.Long(t)
+			}
 			t.Parallel()
 			cfg := toyConfig(t, append(strings.Fields(test.design), test.flaw)...)
 			cfg.Match = "^" + test.broken + "$"

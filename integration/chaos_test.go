@@ -118,7 +118,7 @@ func TestChaos(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(casts)) {
 		t.Run(name, func(t *testing.T) {
 			withAndWithoutSpare(t, func(t *testing.T, spare bool) {
-				if spare == (name == "cpu") { // A short run takes each cast one way.
+				if name == "standins" || spare == (name == "cpu") { // A short run takes the other casts, each one way.
 					testenv.Long(t)
 				}
 				seed := cmp.Or(*chaosSeed, rand.Uint64())

@@ -93,7 +93,7 @@ func cudalikeSources(t testing.TB) fs.FS {
 
 func buildCUDALike(t testing.TB, name string, hip int, args ...[]string) string {
 	t.Helper()
-	return Build(t, cudalikeSources(t), name, append(slices.Concat(args...), fmt.Sprint("-DHIP=", hip))...)
+	return buildShared(t, cudalikeSources(t), name, append(slices.Concat(args...), fmt.Sprint("-DHIP=", hip))...)
 }
 
 // workFolder returns the entry that names where a stand-in compiles kernels and

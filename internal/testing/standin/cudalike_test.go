@@ -1,9 +1,11 @@
 package standin
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,7 +16,8 @@ import (
 func TestEntryPointsHaveTheVendorsPrototypes(t *testing.T) {
 	build := func(t *testing.T, h Headers, hip int) {
 		t.Helper()
-		buildCUDALike(t, "library.so", hip, driverSources, compilerSources, []string{"-DVENDOR_HEADERS", "-w", "-I", h.folder})
+		flags := []string{"-DVENDOR_HEADERS", fmt.Sprint("-DHIP=", hip), "-w", "-I", h.folder}
+		Build(t, cudalikeSources(t), "library.so", slices.Concat(driverSources, compilerSources, flags)...)
 	}
 	t.Run("cuda", func(t *testing.T) { build(t, CUDAMathHeaders(t), 0) })
 	t.Run("hip", func(t *testing.T) {

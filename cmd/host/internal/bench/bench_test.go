@@ -156,6 +156,7 @@ export VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_
 }
 
 func TestVulkan(t *testing.T) {
+	testenv.Long(t)
 	report := runValidated(t, Config{Device: "vulkan"})
 	expect(t, report, allBut("pool-alloc", "handoff", "handoff-transfer", "frame")...)
 	expectWay(t, report, "launch-wait", "sleeping", "polling")

@@ -143,6 +143,7 @@ const cppSource = `
 `
 
 func TestRealNVRTCMakesATemplatesInstance(t *testing.T) {
+	testenv.Long(t)
 	const entry = "apply<float>(float*, Terms, __half, bool, short)"
 	// With -G the wait for the grid is in a function of its own.
 	for _, options := range [][]string{nil, {"-G"}} {
@@ -180,6 +181,7 @@ func fatbinOf(t *testing.T, code []byte, flags uint64) []byte {
 }
 
 func TestNamesAreReadFromRealBinaries(t *testing.T) {
+	testenv.Long(t)
 	cubin := compileForReal(t, driver.ModuleSource{Code: []byte(cppSource)}, hopper).module
 	for i, image := range [][]byte{cubin, fatbinOf(t, cubin, 0), fatbinOf(t, cubin, packedByLZ4), fatbinOf(t, cubin, packedByZstd)} {
 		_, symbols, err := inspect(image)

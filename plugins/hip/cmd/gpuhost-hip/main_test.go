@@ -18,12 +18,13 @@ func config(t *testing.T, env []string) conformance.Config {
 }
 
 func TestConformanceOnTheStandIns(t *testing.T) {
-	// A short run gives the older versions the cases in which their calls differ.
-	older := testenv.ShortOr("^(device|mapped|share|export|import|file|sequence|leaks)/|^(kernel/grid|module/kernels|memory/addresses|region/order|operation/sequence|fault/(kill|addresses))$", "")
-	for _, test := range []struct{ version, cases string }{{"5.2", older}, {"6.3", older}, {"7.1", ""}} {
-		t.Run(test.version, func(t *testing.T) {
-			c := config(t, standin.HIP(t, test.version))
-			c.Match = test.cases
+	// A short run has the cases in which HIP's calls differ from CUDA's, and from version to version.
+	const differing = "^(device|mapped|share|export|import|file|sequence|leaks)/|" +
+		"^(kernel/grid|module/kernels|memory/addresses|region/order|operation/sequence|fault/(kill|addresses))$"
+	for _, version := range []string{"5.2", "6.3", "7.1"} {
+		t.Run(version, func(t *testing.T) {
+			c := config(t, standin.HIP(t, version))
+			c.Match = testenv.ShortOr(differing, "")
 			conformance.Test(t, c)
 		})
 	}

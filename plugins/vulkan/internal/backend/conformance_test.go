@@ -21,8 +21,8 @@ func TestConformance(t *testing.T) {
 			ok(t, rt.Close())
 			config := conformance.Config{Name: "vulkan", Plugin: plugin, Peer: testenv.CPU(t)}
 			config.Match = testenv.ShortOr(allButSlowShaders+"|^operation/matmul/(float32|refusals)$", "")
-			if d.name == "stand-in" {
-				config.Match = allButSlowShaders
+			if d.name == "stand-in" { // A short run has the cases for what it adds to lavapipe.
+				config.Match = testenv.ShortOr("^(device|copy|mapped|order|semaphore|share|export|import|image|leaks)/|^fault/(kill|semaphore|signal)$", allButSlowShaders)
 			}
 			conformance.Test(t, config)
 		})

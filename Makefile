@@ -38,6 +38,8 @@ examples:
 test test-long chaos: export GPUHOST_TEST_BIN = $(abspath $(BIN))
 # The race detector otherwise sleeps for a second when a process exits.
 test test-long: export GORACE ?= atexit_sleep_ms=0
+# The race detector needs cgo, for which go would otherwise look only for gcc.
+test test-long: export CC := $(CC)
 test: LENGTH = -short
 test-long: LENGTH = -timeout 30m
 

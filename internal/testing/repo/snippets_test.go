@@ -132,6 +132,9 @@ func compileCUDA(t *testing.T, s snippet) error {
 }
 
 func TestEverySnippetIsChecked(t *testing.T) {
+	if _, err := exec.LookPath("bash"); err != nil {
+		testenv.Skip(t, "bash", "%v", err)
+	}
 	m := openManual(t)
 	// Jobs come last, as they use what the commands have built.
 	others := slices.DeleteFunc(slices.Clone(m.snippets), func(s snippet) bool { return s.language == "yaml" })

@@ -20,7 +20,7 @@ func TestConformance(t *testing.T) {
 			t.Log(testenv.Device(t, rt, "vulkan").Info())
 			ok(t, rt.Close())
 			config := conformance.Config{Name: "vulkan", Plugin: plugin, Peer: testenv.CPU(t)}
-			config.Match = testenv.ShortOr(allButSlowShaders+"|^operation/matmul/(float32|refusals)$", "")
+			config.Match = testenv.ShortOr(allButSlowShaders, "")
 			if d.name == "stand-in" { // A short run has the cases for what it adds to lavapipe.
 				config.Match = testenv.ShortOr("^(device|copy|mapped|order|semaphore|share|export|import|image|leaks)/|^fault/(kill|semaphore|signal)$", allButSlowShaders)
 			}

@@ -35,18 +35,19 @@ examples:
 		$(CC) -O2 -Wall -o $(BIN)/renderer examples/frames/renderer/*.c -lvulkan; \
 	else echo "$(BIN)/renderer is left out, as it needs Vulkan's headers"; fi
 
-test test-long chaos: export GPUHOST_TEST_BIN = $(abspath $(BIN))
+test chaos: export GPUHOST_TEST_BIN = $(abspath $(BIN))
 # The race detector otherwise sleeps for a second when a process exits.
-test test-long: export GORACE ?= atexit_sleep_ms=0
+test: export GORACE ?= atexit_sleep_ms=0
 # The race detector needs cgo, for which go would otherwise look only for gcc.
-test test-long: export CC := $(CC)
-test: LENGTH = -short
-test-long: LENGTH = -timeout 30m
+test: export CC := $(CC)
 
 # -count=1, as go test does not see that the binaries have changed. make lint runs go vet.
 # One more package than cores runs at a time, as some tests wait out time limits.
-test test-long: build examples
-	$(GO) test -count=1 -vet=off -p $$(($$(nproc) + 1)) $(TOOLEXEC) $(LENGTH) $(TESTFLAGS) work
+test: build examples
+	$(GO) test -count=1 -vet=off -p $$(($$(nproc) + 1)) $(TOOLEXEC) $(if $(LONG),-timeout 30m,-short) $(TESTFLAGS) work
+
+test-long:
+	$(MAKE) test LONG=1
 
 # KILLS is for each of four runs.
 KILLS ?= 250

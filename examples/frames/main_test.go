@@ -41,9 +41,7 @@ func buildRenderer(t *testing.T) string {
 	if path, err := exec.LookPath(filepath.Join(os.Getenv("GPUHOST_TEST_BIN"), "renderer")); err == nil && filepath.IsAbs(path) {
 		return path
 	}
-	if err := exec.CommandContext(t.Context(), "cc", "-E", "-include", "vulkan/vulkan.h", "-x", "c", os.DevNull).Run(); err != nil {
-		testenv.Skip(t, "vulkan-tools", "the renderer needs cc and the Vulkan headers: %v", err)
-	}
+	standin.NeedVulkanHeaders(t)
 	path := filepath.Join(t.TempDir(), "renderer")
 	if output, err := exec.CommandContext(t.Context(), "cc", "-o", path, "renderer/main.c", "renderer/device.c", "renderer/scene.c", "-lvulkan").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
@@ -79,7 +77,7 @@ func (r *rig) start(last uint32, direct bool) (cmd *exec.Cmd, finish func()) {
 	var output bytes.Buffer
 	cmd = exec.CommandContext(r.ctx, r.renderer)
 	cmd.Stdout, cmd.Stderr = &output, &output
-	if _, err := os.Stat("/usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json"); err == nil {
+	if len(standin.VulkanManifests("explicit_layer.d/*khronos_validation*.json")) > 0 {
 		cmd.Env = append(os.Environ(), "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation")
 	}
 	ok(r.t, r.startRenderer(cmd, last, direct && r.canDraw()))

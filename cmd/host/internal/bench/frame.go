@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpuhost/gpuhost/core"
+	"github.com/gpuhost/gpuhost/internal/rights"
 )
 
 // rendererRow has the baseline be only the Vulkan process of a frame, as baseline/frame.c describes.
@@ -115,14 +116,9 @@ func (t *trial) receiveGreeting(socket int) (greeting []byte, files []*os.File, 
 	if err != nil {
 		return nil, nil, os.NewSyscallError("recvmsg", err)
 	}
-	messages, _ := unix.ParseSocketControlMessage(control[:controlSize]) // The kernel wrote these.
-	for i := range messages {
-		fds, _ := unix.ParseUnixRights(&messages[i])
-		for _, fd := range fds {
-			f := os.NewFile(uintptr(fd), "the renderer's descriptor")
-			t.keep(f)
-			files = append(files, f)
-		}
+	files = rights.Files(control[:controlSize], "the renderer's descriptor")
+	for _, f := range files {
+		t.keep(f)
 	}
 	if n != len(greeting) || len(files) < 2 {
 		return nil, nil, errors.New("the renderer's greeting is cut short")

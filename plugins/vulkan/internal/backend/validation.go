@@ -2,6 +2,7 @@ package backend
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -11,6 +12,20 @@ import (
 )
 
 const validationLayer = "VK_LAYER_KHRONOS_validation"
+
+// ignoredMessages has a part of each message that is not taken for an error.
+var ignoredMessages = []string{
+	// A layer that is older than the driver does not know all of its features.
+	"unknown VkStructureType",
+
+	// The host signals only shared timelines, of whose other holders the layer knows nothing. It takes
+	// a value that was read for a pending signal, and a release has to overtake those that are pending.
+	"VUID-VkSemaphoreSignalInfo-value-03258",
+	"VUID-VkSemaphoreSignalInfo-value-03259",
+
+	// That is an image in a buffer's dedicated allocation. See compressesShared.
+	"VUID-vkBindImageMemory-memory-10926",
+}
 
 // validation collects the errors of the Khronos layer. The first one fails
 // every later allocation, import, command and Close. It does not fail Submit or
@@ -27,17 +42,7 @@ type validation struct {
 func newValidation(log hclog.Logger, info *vk.InstanceCreateInfo) *validation {
 	v := new(validation)
 	v.callback = vk.MessengerCallback(func(message string) {
-		// A layer that is older than the driver does not know all of its features.
-		if strings.Contains(message, "unknown VkStructureType") {
-			return
-		}
-		// The host signals only shared timelines, of whose other holders the layer knows nothing. It takes
-		// a value that was read for a pending signal, and a release has to overtake those that are pending.
-		if strings.Contains(message, "VUID-VkSemaphoreSignalInfo-value-03258") || strings.Contains(message, "VUID-VkSemaphoreSignalInfo-value-03259") {
-			return
-		}
-		// That is an image in a buffer's dedicated allocation. See compressesShared.
-		if strings.Contains(message, "VUID-vkBindImageMemory-memory-10926") {
+		if slices.ContainsFunc(ignoredMessages, func(part string) bool { return strings.Contains(message, part) }) {
 			return
 		}
 		err := fmt.Errorf("the Vulkan validation layer reports: %s", message)

@@ -132,7 +132,10 @@ func (m *Module) load(blob []byte) error {
 }
 
 func (m *Module) loadIn(p *supervise.Process, _ uint64) (uint64, error) {
-	if err := p.LoadModule(m.object.Ref, m.image); err != nil {
+	switch err := p.LoadModule(m.object.Ref, m.image); {
+	case errors.Is(err, ErrUnsupported): // Programs tell by ErrCompile that code did not load, whatever the cause.
+		return 0, fmt.Errorf("%w: %w", ErrCompile, err)
+	case err != nil:
 		return 0, err
 	}
 	if err := m.restoreGlobals(p); err != nil {

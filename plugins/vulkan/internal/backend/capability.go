@@ -111,7 +111,7 @@ func (d *device) checkCapabilities(needed []uint32) error {
 	for _, number := range needed {
 		switch c, known := table[number]; {
 		case !known:
-			return fmt.Errorf("%w: the module needs SPIR-V capability %d, which this backend does not enable", driver.ErrCompile, number)
+			return fmt.Errorf("%w: the module needs SPIR-V capability %d, which this backend does not enable", driver.ErrUnsupported, number)
 		case c.offered == 0:
 			return fmt.Errorf("%w: the module needs the SPIR-V capability %s, which %s lacks", driver.ErrUnsupported, c.name, d.info.Name)
 		}

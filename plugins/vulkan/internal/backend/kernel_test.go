@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/gpuhost/gpuhost/core"
 	"github.com/gpuhost/gpuhost/internal/testing/kernels"
 	"github.com/gpuhost/gpuhost/internal/testing/testenv"
 	"github.com/gpuhost/gpuhost/plugins/vulkan/internal/spirv"
@@ -227,9 +228,21 @@ func TestWithoutTools(t *testing.T) {
 
 	src, _ := kernels.InFormat(driver.FormatSPIRV, kernels.Add)
 	r.load(must(r.CompileModule(driver.ModuleSource{Code: src.Code})).Code)
+}
 
-	const firstCapability = 4 * 6
-	binary.LittleEndian.PutUint32(src.Code[firstCapability:], 6) // OpenCL's Kernel
-	_, err = r.LoadModule(src.Code)
-	refused(t, err, driver.ErrCompile, "capability 6")
+func TestAMissingCapabilityIsUnsupportedAndDoesNotCompile(t *testing.T) {
+	const firstCapability, blockLoads, future = 4 * 6, 5434, 60000
+	env := append(installed(t), "PATH=") // spirv-val would refuse the edited module.
+	_, dev := openRuntime(t, env)
+	missing := map[uint32]string{future: "capability 60000"}
+	if dev.Info().Type == driver.CPU {
+		missing[blockLoads] = "CooperativeMatrixBlockLoadsNV"
+	}
+	for number, words := range missing {
+		src, _ := kernels.InFormat(driver.FormatSPIRV, kernels.Add)
+		binary.LittleEndian.PutUint32(src.Code[firstCapability:], number)
+		_, err := dev.LoadKernel(testenv.Context(t), core.KernelSource{Code: src.Code, Entry: "main"})
+		refused(t, err, core.ErrUnsupported, words)
+		refused(t, err, core.ErrCompile, words)
+	}
 }

@@ -7,15 +7,17 @@ import (
 	"sync"
 
 	"github.com/gpuhost/gpuhost/plugins/vulkan/internal/vk"
+	"github.com/gpuhost/gpuhost/sdk/driver"
 )
 
 // A driver can take longer to record a small launch than its device takes to run
 // it. So where there are cores to spare, several threads encode a long backlog.
 
 const (
-	// leastPart is enough steps to be worth waking a thread, and the barriers around a command buffer.
-	leastPart = 256
-	maxParts  = 4
+	maxParts = 4
+	// leastPart gives all threads a share of the SDK's longest submission. It is enough
+	// steps to be worth waking a thread, and the barriers around a command buffer.
+	leastPart = driver.MaxLaunches / maxParts
 	// coresPerPart leaves most cores to the host and to other streams.
 	coresPerPart = 4
 )

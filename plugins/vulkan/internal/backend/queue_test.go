@@ -151,7 +151,7 @@ func TestABacklogEncodedInPartsKeepsItsOrder(t *testing.T) {
 		x, got := r.visible(64)
 		affine, q := r.affine(x), r.queue()
 		var want uint32
-		for _, launches := range []uint32{2*leastPart + 1, maxParts*leastPart - 1, maxParts * leastPart, 3} {
+		for _, launches := range []uint32{2*leastPart + 1, driver.MaxLaunches - 1, driver.MaxLaunches, 3} {
 			for b := range launches {
 				must(q.Launch(affine(3, uint64(b))))
 				want = 3*want + b

@@ -28,7 +28,7 @@ var (
 	// ErrUnsupported means that the device lacks the capability.
 	ErrUnsupported = driver.ErrUnsupported
 	// ErrCompile means that a kernel did not compile or load; the text holds the log.
-	// If the device lacks a feature that the module declares, it is ErrUnsupported too.
+	// For a SPIR-V capability that the device or its plugin lacks, it is ErrUnsupported too.
 	ErrCompile = driver.ErrCompile
 
 	// ErrOverBudget means that a [Budget] has no room.

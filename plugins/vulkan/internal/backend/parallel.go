@@ -3,7 +3,6 @@ package backend
 import (
 	"errors"
 	"runtime"
-	"slices"
 	"sync"
 
 	"github.com/gpuhost/gpuhost/plugins/vulkan/internal/vk"
@@ -31,10 +30,10 @@ type assistant struct {
 	encoder *encoder
 }
 
-// partsOf returns how many threads should encode a run. Stamps and libraries' calls stay on the queue's.
+// partsOf returns how many threads should encode a run. Stamps stay on the queue's.
 func (q *queue) partsOf(steps []step) int {
 	parts := min(len(steps)/leastPart, q.d.encoders)
-	if parts < 2 || q.next.stamps || slices.ContainsFunc(steps, func(s step) bool { return s.kind == callStep }) {
+	if parts < 2 || q.next.stamps {
 		return 1
 	}
 	return parts

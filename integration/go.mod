@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/hashicorp/go-hclog v1.6.3
 	github.com/hashicorp/go-plugin v1.8.0
-	github.com/gpuhost/gpuhost v0.0.0-20261231190734-39d97578bdbb
+	github.com/gpuhost/gpuhost v0.0.0-20261231191244-c9e7e540729a
 	golang.org/x/sync v0.25.0
 	golang.org/x/sys v0.50.0
 )

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/ebitengine/purego v0.11.3
-	github.com/gpuhost/gpuhost v0.0.0-20261231190734-39d97578bdbb
+	github.com/gpuhost/gpuhost v0.0.0-20261231191244-c9e7e540729a
 	golang.org/x/sys v0.50.0
 )
 

@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/klauspost/compress v1.20.1
 	github.com/pierrec/lz4/v4 v4.2.0
-	github.com/gpuhost/gpuhost v0.0.0-20261231190734-39d97578bdbb
+	github.com/gpuhost/gpuhost v0.0.0-20261231191244-c9e7e540729a
 )
 
 require (

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/hashicorp/go-hclog v1.6.3
-	github.com/gpuhost/gpuhost v0.0.0-20261231190734-39d97578bdbb
+	github.com/gpuhost/gpuhost v0.0.0-20261231191244-c9e7e540729a
 	github.com/vmihailenco/msgpack/v5 v5.4.1
 	golang.org/x/sys v0.50.0
 )

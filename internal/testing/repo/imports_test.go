@@ -19,7 +19,7 @@ type layer struct {
 
 // layers lists each folder before the one around it. Tests may import anything.
 var layers = []layer{
-	{"cmd/host/internal/bench", []string{"core", "sdk/driver", "internal/room", "internal/testing/kernels"}},
+	{"cmd/host/internal/bench", []string{"core", "sdk/driver", "internal/rights", "internal/room", "internal/testing/kernels"}},
 	{"cmd/host/internal/daemon/keeper", []string{"internal/rights"}},
 	{"cmd/host/internal/daemon", []string{"cmd/host/internal/daemon", "cmd/host/internal/remote", "core", "sdk/driver", "internal", "internal/daemonwire"}},
 	{"cmd/host/internal", []string{"core", "sdk/driver", "internal"}},

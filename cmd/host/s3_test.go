@@ -21,6 +21,7 @@ import (
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
@@ -99,6 +100,8 @@ func newS3Rig(t *testing.T) *s3Rig {
 		_, _ = r.client.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: aws.String(testBucket)})
 		return r.store("ready", []byte("yes")) == nil
 	})
+	// Just after its start, the server can still fail a request as it reconnects to its own parts.
+	r.client = s3.New(r.client.Options(), func(o *s3.Options) { o.Retryer = retry.NewStandard() })
 	r.env = append(r.env, "AWS_ENDPOINT_URL="+r.endpoint.String(), "AWS_ACCESS_KEY_ID="+testKey, "AWS_SECRET_ACCESS_KEY="+testSecret)
 	return r
 }
